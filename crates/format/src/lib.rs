@@ -13,10 +13,12 @@ mod reader;
 mod records;
 mod source;
 mod summary;
+mod warning;
 mod writer;
 
 pub use error::{Error, Result};
 pub use reader::Reader;
 pub use records::*;
 pub use summary::{Gaps, Summary, read_summary};
+pub use warning::WarningKind;
 pub use writer::{Writer, to_bytes};

@@ -319,8 +319,9 @@ pub struct ThreadRow {
     /// The frees that this thread made, of anyone's blocks.
     pub frees: u64,
     pub cpu_ns: u64,
-    /// Condition-variable waits, counted in the interval in which they end.
+    /// Condition-variable waits, counted in the interval in which they begin.
     pub waits: u64,
+    /// A wait's whole time counts in the interval in which it ends, or its thread does.
     pub wait_ns: u64,
 }
 
@@ -352,16 +353,9 @@ pub struct ProcessRow {
 /// Something that was not seen, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Warning {
-    /// `static`, `sanitizer`, `allocator`, `no-symbols`, `cut-stacks`, `limit`, `damaged` and others.
+    /// The name of a [`crate::WarningKind`], or of one that a later release added.
     pub kind: String,
     pub message: String,
-}
-
-impl Warning {
-    /// Whether a part of the run is missing, such as an input of a merge, so that totals are too low.
-    pub fn is_about_missing_part(&self) -> bool {
-        matches!(&*self.kind, "damaged" | "skipped")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
