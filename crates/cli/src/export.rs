@@ -10,10 +10,10 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use heaplapse_analysis::{Memory, Recording, Scope};
 use heaplapse_export::{Added, Error, Export, Metric, Table};
 use heaplapse_format::{Mode, Reader};
+use heaplapse_merge::recordings_in;
 
 use crate::debug_files::DebugArgs;
 use crate::findings::SuppressionArgs;
-use crate::merge::inputs::recordings_in;
 use crate::scope::{FoldArgs, ScopeArgs};
 use crate::{failure, input};
 

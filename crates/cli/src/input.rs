@@ -6,14 +6,38 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use heaplapse_analysis::Recording;
+use heaplapse_merge::{Merged, Watch, recordings_in};
+
+use crate::failure::say;
 
 /// How long opening may take before a terminal is shown its progress.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// From this many bytes in a folder on, a terminal is told what it is waiting for.
+const SLOW_BYTES: u64 = 4 << 20;
 
 pub(crate) fn open(path: &Path) -> Result<Recording> {
     if path.is_dir() {
-        return crate::merge::folder::open(path);
+        announce(path);
+        return open_file(&Merged::of(path)?.path());
     }
+    open_file(path)
+}
+
+pub(crate) fn watch(folder: &Path) -> Result<Watch> {
+    announce(folder);
+    Watch::start(folder)
+}
+
+fn announce(folder: &Path) {
+    if io::stderr().is_terminal()
+        && let Ok(files) = recordings_in(folder)
+        && files.iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum::<u64>() >= SLOW_BYTES
+    {
+        say(&format!("merging {} recordings in {}", files.len(), folder.display()));
+    }
+}
+
+fn open_file(path: &Path) -> Result<Recording> {
     let (start, mut shown) = (Instant::now(), None);
     let is_watched = io::stderr().is_terminal();
     let recording = Recording::open_with_progress(path, &mut |done, total| {

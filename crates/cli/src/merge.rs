@@ -1,20 +1,12 @@
 //! `heaplapse merge`: joins the recordings of a job into one ordinary recording.
 
-mod fold;
-pub(crate) mod folder;
-mod header;
-pub(crate) mod inputs;
-mod join;
-mod sink;
-mod source;
-#[cfg(test)]
-mod tests;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use heaplapse_analysis::units;
+use heaplapse_format::WarningKind::{Damaged, Mixed, Skipped};
+use heaplapse_merge::Plan;
 
 use crate::failure::say;
 
@@ -29,13 +21,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let plan = join::Plan::new(&args.inputs)?;
+    let plan = Plan::new(&args.inputs)?;
     let mut warnings = Vec::new();
     heaplapse_export::write_file(&args.output, |out| plan.write(out, &|_| false).map(|all| warnings = all))
         .with_context(|| format!("cannot write {}", args.output.display()))?;
     // The recorders' own warnings were given when they ran, and are in the file.
-    let own = ["skipped", "damaged", "mixed"];
-    for warning in warnings.iter().filter(|warning| own.contains(&&*warning.kind)) {
+    let own = [Skipped, Damaged, Mixed];
+    for warning in warnings.iter().filter(|warning| own.iter().any(|kind| warning.is(*kind))) {
         say(&format!("warning: {}", warning.message));
     }
     let recordings = units::counted(plan.recordings(), "recording", "recordings");

@@ -9,7 +9,7 @@ use heaplapse_analysis::text;
 use heaplapse_export::write_file;
 use heaplapse_stats::{Condition, Glyphs, Moment, Options, Percentage, Report, Runs};
 
-use crate::{failure, json, merge};
+use crate::{failure, json};
 
 const RUNS: &str = "Which runs";
 const MODEL: &str = "Scaling and advice";
@@ -78,7 +78,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn read_runs(places: &[PathBuf]) -> anyhow::Result<Runs> {
-    let (inputs, warnings) = merge::inputs::gather(places)?;
+    let (inputs, warnings) = heaplapse_merge::gather(places)?;
     let warnings = warnings.into_iter().map(|warning| warning.message).collect();
     Ok(Runs::read(inputs.into_iter().map(|input| input.path), warnings)?)
 }

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use heaplapse_analysis::Recording;
+use heaplapse_merge::Watch;
 use heaplapse_tui::{Followed, Follower, Options};
 
 use crate::debug_files::{DebugArgs, parse_folder};
 use crate::findings::SuppressionArgs;
 use crate::input;
-use crate::merge::folder::Watch;
 use crate::scope::{FoldArgs, ScopeArgs};
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         args.debug.name_frames(&mut recording)?;
         Ok(recording)
     };
-    let watch = args.file.is_dir().then(|| Watch::start(&args.file)).transpose()?;
+    let watch = args.file.is_dir().then(|| input::watch(&args.file)).transpose()?;
     // Before opening, so that a file that is replaced in between is opened again.
     let opened = identity(&args.file);
     let recording = open(&watch.as_ref().map_or(args.file.clone(), Watch::path))?;

@@ -6,7 +6,7 @@ use heaplapse_format::{Interval, IoRow, ProcessId, ProcessRow, SiteRow, SiteSize
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A table row whose counters are changes.
-pub(super) trait Row: Copy {
+pub(crate) trait Row: Copy {
     fn key(&self) -> impl Hash + Eq + use<Self>;
     /// `later` has the same key, and does not come before `self` in time.
     fn add(&mut self, later: &Self);
@@ -69,7 +69,7 @@ impl Row for ProcessRow {
 }
 
 /// Leaves each key once, where it first stood.
-pub(super) fn compact<R: Row>(rows: &mut Vec<R>) {
+pub(crate) fn compact<R: Row>(rows: &mut Vec<R>) {
     let mut places = FxHashMap::with_capacity_and_hasher(rows.len(), Default::default());
     for at in 0..rows.len() {
         let (row, free) = (rows[at], places.len());
@@ -83,7 +83,7 @@ pub(super) fn compact<R: Row>(rows: &mut Vec<R>) {
 
 /// Sums the short intervals of one recording that fall into one long interval.
 #[derive(Default)]
-pub(super) struct Fold {
+pub(crate) struct Fold {
     sum: Interval,
     heap: Peaks,
     mapped: Peaks,
@@ -91,7 +91,7 @@ pub(super) struct Fold {
 
 impl Fold {
     /// `owners` has the process of each thread.
-    pub(super) fn add(&mut self, next: Interval, owners: &[ProcessId]) {
+    pub(crate) fn add(&mut self, next: Interval, owners: &[ProcessId]) {
         let levels =
             |level: fn(&ProcessRow) -> u64| next.processes.iter().map(move |row| (row.process, level(row)));
         self.heap.add(&mut self.sum.heap, next.heap, levels(|row| row.max_live_bytes), owners);
@@ -103,7 +103,7 @@ impl Fold {
     }
 
     /// Moves the sum into `merged`, whose other rows are about other processes.
-    pub(super) fn drain_into(&mut self, merged: &mut Interval) {
+    pub(crate) fn drain_into(&mut self, merged: &mut Interval) {
         let sum = std::mem::take(&mut self.sum);
         merged.heap.extend(sum.heap);
         merged.mapped.extend(sum.mapped);

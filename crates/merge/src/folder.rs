@@ -1,7 +1,6 @@
-//! A folder as a command's input: its recordings, merged into a temporary file that has no name.
+//! A folder's recordings, merged into a temporary file that has no name.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,43 +8,36 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use heaplapse_analysis::Recording;
 use heaplapse_format::{Header, Writer};
 
-use super::inputs::recordings_in;
-use super::join::{Plan, scratch_file};
+use crate::inputs::recordings_in;
+use crate::join::{Plan, scratch_file};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// The viewer is often on a login node, which others use too.
 const RESTS_PER_MERGE: u32 = 4;
 /// An unfinished file that has not changed for this long is taken to have lost its writer.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
-/// From this many bytes of input on, a terminal is told what it is waiting for.
-const SLOW_BYTES: u64 = 4 << 20;
 
-pub(crate) fn open(folder: &Path) -> Result<Recording> {
-    announce(folder, &look(folder));
-    let merged = merge(folder, &|_| false)?;
-    let recording = crate::input::open(&path_of(&merged));
-    // A recording is read on demand, so the file stays open until the command ends.
-    std::mem::forget(merged);
-    recording
+/// A merged recording in a temporary file.
+pub struct Merged(File);
+
+impl Merged {
+    /// An input without an end is taken to be cut short.
+    pub fn of(folder: &Path) -> Result<Self> {
+        merge(folder, &|_| false)
+    }
+
+    /// It can be opened until this is dropped, and what was opened stays readable after that.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
 }
 
-fn merge(folder: &Path, growing: &dyn Fn(&Path) -> bool) -> Result<File> {
+fn merge(folder: &Path, growing: &dyn Fn(&Path) -> bool) -> Result<Merged> {
     let (plan, mut merged) = (Plan::new(&[folder.into()])?, scratch_file()?);
     plan.write(&mut merged, growing).with_context(|| format!("cannot merge {}", folder.display()))?;
-    Ok(merged)
-}
-
-fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-fn announce(folder: &Path, files: &[Seen]) {
-    if io::stderr().is_terminal() && files.iter().map(|file| file.bytes).sum::<u64>() >= SLOW_BYTES {
-        crate::failure::say(&format!("merging {} recordings in {}", files.len(), folder.display()));
-    }
+    Ok(Merged(merged))
 }
 
 /// What decides whether a file needs merging again.
@@ -77,15 +69,14 @@ fn look(folder: &Path) -> Vec<Seen> {
 ///
 /// Appending to the last result would not do: a task may write about the past at any time, and one that
 /// is idle looks the same as one that is late.
-pub(crate) struct Watch {
-    current: File,
-    updates: Receiver<Result<File>>,
+pub struct Watch {
+    current: Merged,
+    updates: Receiver<Result<Merged>>,
 }
 
 impl Watch {
-    pub(crate) fn start(folder: &Path) -> Result<Self> {
+    pub fn start(folder: &Path) -> Result<Self> {
         let mut seen = look(folder);
-        announce(folder, &seen);
         let current = if has_started(&seen) { merge(folder, &is_growing)? } else { nothing_yet(folder)? };
         let ((sender, updates), folder) = (mpsc::sync_channel(0), folder.to_owned());
         std::thread::Builder::new().spawn(move || {
@@ -105,19 +96,15 @@ impl Watch {
     }
 
     /// Valid until the next [`Self::update`].
-    pub(crate) fn path(&self) -> PathBuf {
-        path_of(&self.current)
+    pub fn path(&self) -> PathBuf {
+        self.current.path()
     }
 
     /// Replaces `recording` with what `open` makes of a newer merge, and tells whether there was one.
-    pub(crate) fn update(
-        &mut self,
-        recording: &mut Recording,
-        open: impl FnOnce(&Path) -> Result<Recording>,
-    ) -> Result<bool> {
+    pub fn update<R>(&mut self, recording: &mut R, open: impl FnOnce(&Path) -> Result<R>) -> Result<bool> {
         let Ok(merged) = self.updates.try_recv() else { return Ok(false) };
         let merged = merged?;
-        *recording = open(&path_of(&merged))?;
+        *recording = open(&merged.path())?;
         self.current = merged;
         Ok(true)
     }
@@ -129,9 +116,9 @@ fn has_started(files: &[Seen]) -> bool {
 }
 
 /// What a job that is still in the queue looks like.
-fn nothing_yet(folder: &Path) -> Result<File> {
+fn nothing_yet(folder: &Path) -> Result<Merged> {
     recordings_in(folder).with_context(|| folder.display().to_string())?;
     let file = scratch_file()?;
     Writer::new(&file, &Header { interval_ns: 100_000_000, ..Header::default() })?.flush()?;
-    Ok(file)
+    Ok(Merged(file))
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use heaplapse_analysis::units;
-use heaplapse_format::{Header, Measured, Mode, Warning};
+use heaplapse_format::{Header, Measured, Mode, Warning, WarningKind};
 
-use super::inputs::{Input, warning};
+use crate::inputs::Input;
 
 type Switch = fn(&Measured) -> bool;
 
 /// `inputs` is not empty, and is in order of start.
-pub(super) fn common(inputs: &[Input], warnings: &mut Vec<Warning>) -> Header {
+pub(crate) fn common(inputs: &[Input], warnings: &mut Vec<Warning>) -> Header {
     let headers = || inputs.iter().map(|input| &input.header);
     let first = &inputs[0].header;
     let mut sources: Vec<u128> = inputs.iter().flat_map(Input::originals).copied().collect();
@@ -64,7 +64,10 @@ fn differences(inputs: &[Input], merged: &Header) -> Vec<Warning> {
                 0 => String::new(),
                 more => format!(" and {more} more"),
             };
-            warnings.push(warning("mixed", format!("{}{others} {consequence}", first.path.display())));
+            warnings.push(Warning::new(
+                WarningKind::Mixed,
+                format!("{}{others} {consequence}", first.path.display()),
+            ));
         }
     };
     let interval = units::time(merged.interval_ns);

@@ -5,17 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use heaplapse_format::{Header, Reader, Warning};
+use heaplapse_format::{Header, Reader, Warning, WarningKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) struct Input {
-    pub(crate) path: PathBuf,
-    pub(super) header: Header,
+/// A recording whose header could be read.
+#[non_exhaustive]
+pub struct Input {
+    pub path: PathBuf,
+    pub(crate) header: Header,
 }
 
 impl Input {
     /// The ids of the original recordings that it holds.
-    pub(super) fn originals(&self) -> &[u128] {
+    pub(crate) fn originals(&self) -> &[u128] {
         match self.header.sources.as_slice() {
             [] => std::slice::from_ref(&self.header.id),
             sources => sources,
@@ -23,16 +25,12 @@ impl Input {
     }
 }
 
-pub(super) fn warning(kind: &str, message: String) -> Warning {
-    Warning { kind: kind.into(), message }
-}
-
-pub(super) fn skipped(path: &Path, cause: impl std::fmt::Display) -> Warning {
-    warning("skipped", format!("{} was skipped: {cause}", path.display()))
+pub(crate) fn skipped(path: &Path, cause: impl std::fmt::Display) -> Warning {
+    Warning::new(WarningKind::Skipped, format!("{} was skipped: {cause}", path.display()))
 }
 
 /// A folder's `.lapse` files in order of name, without hidden files and subfolders.
-pub(crate) fn recordings_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+pub fn recordings_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -47,7 +45,7 @@ pub(crate) fn recordings_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 /// The usable inputs in order of start, and what was left out. It is an error if none is usable.
-pub(crate) fn gather(places: &[PathBuf]) -> anyhow::Result<(Vec<Input>, Vec<Warning>)> {
+pub fn gather(places: &[PathBuf]) -> anyhow::Result<(Vec<Input>, Vec<Warning>)> {
     let (mut inputs, mut warnings) = (Vec::new(), Vec::new());
     for place in places {
         let paths = match place.is_dir().then(|| recordings_in(place)) {

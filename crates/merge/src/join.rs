@@ -8,9 +8,9 @@ use anyhow::Context;
 use heaplapse_format::{End, Exit, Header, Interval, Labels, Reader, Record, Warning, Writer};
 use rustc_hash::FxHashMap;
 
-use super::inputs::{self, Input};
-use super::sink::Sink;
-use super::source::{Origin, Source};
+use crate::inputs::{self, Input};
+use crate::sink::Sink;
+use crate::source::{Origin, Source};
 
 /// Each open input holds a descriptor and a decoded chunk. More are merged in rounds.
 const AT_ONCE: usize = 32;
@@ -18,26 +18,29 @@ const AT_ONCE: usize = 32;
 /// The label that says which file a process came from.
 const ORIGIN_LABEL: &str = "recording";
 
-pub(super) struct Plan {
+/// What is to be merged.
+pub struct Plan {
     header: Header,
     inputs: Vec<(Input, Labels)>,
-    pub(super) warnings: Vec<Warning>,
+    warnings: Vec<Warning>,
 }
 
 impl Plan {
-    pub(super) fn new(places: &[PathBuf]) -> anyhow::Result<Self> {
+    /// `places` are recordings, and folders of them.
+    pub fn new(places: &[PathBuf]) -> anyhow::Result<Self> {
         let (inputs, mut warnings) = inputs::gather(places)?;
-        let header = super::header::common(&inputs, &mut warnings);
+        let header = crate::header::common(&inputs, &mut warnings);
         let labels = inherited_labels(&inputs);
         Ok(Self { header, inputs: inputs.into_iter().zip(labels).collect(), warnings })
     }
 
-    pub(super) fn recordings(&self) -> usize {
+    /// How many original recordings the result holds.
+    pub fn recordings(&self) -> usize {
         self.header.sources.len()
     }
 
     /// Returns all the warnings in the result. That has no end if an unfinished input is `growing`.
-    pub(super) fn write(
+    pub fn write(
         &self,
         out: &mut dyn Write,
         growing: &dyn Fn(&Path) -> bool,
@@ -83,7 +86,7 @@ impl Plan {
     }
 }
 
-pub(super) fn scratch_file() -> anyhow::Result<File> {
+pub(crate) fn scratch_file() -> anyhow::Result<File> {
     let place = || format!("cannot make a temporary file in {} (see TMPDIR)", std::env::temp_dir().display());
     tempfile::tempfile().with_context(place)
 }

@@ -17,10 +17,10 @@ enum ModuleKey {
     Path(String),
 }
 
-pub(super) struct Sink<W: Write> {
-    pub(super) writer: Writer<W>,
+pub(crate) struct Sink<W: Write> {
+    pub(crate) writer: Writer<W>,
     /// The process of each thread.
-    pub(super) owners: Vec<ProcessId>,
+    pub(crate) owners: Vec<ProcessId>,
     processes: u32,
     modules: FxHashMap<ModuleKey, u32>,
     locations: FxHashMap<Location, u32>,
@@ -41,7 +41,7 @@ fn number<K: Hash + Eq>(known: &mut FxHashMap<K, u32>, key: K) -> (u32, bool) {
 }
 
 impl<W: Write> Sink<W> {
-    pub(super) fn new(writer: Writer<W>) -> Self {
+    pub(crate) fn new(writer: Writer<W>) -> Self {
         Self {
             writer,
             owners: Vec::new(),
@@ -63,7 +63,7 @@ impl<W: Write> Sink<W> {
         Ok(number)
     }
 
-    pub(super) fn module(&mut self, module: Module) -> io::Result<ModuleId> {
+    pub(crate) fn module(&mut self, module: Module) -> io::Result<ModuleId> {
         let key = match module.build_id.as_slice() {
             [] => ModuleKey::Path(module.path.clone()),
             id => ModuleKey::BuildId(id.into()),
@@ -72,35 +72,35 @@ impl<W: Write> Sink<W> {
         self.define(number, Record::Module(module)).map(ModuleId)
     }
 
-    pub(super) fn location(&mut self, location: Location) -> io::Result<LocationId> {
+    pub(crate) fn location(&mut self, location: Location) -> io::Result<LocationId> {
         let number = number(&mut self.locations, location);
         self.define(number, Record::Location(location)).map(LocationId)
     }
 
-    pub(super) fn stack(&mut self, stack: Stack) -> io::Result<StackId> {
+    pub(crate) fn stack(&mut self, stack: Stack) -> io::Result<StackId> {
         let number = number(&mut self.stacks, stack);
         self.define(number, Record::Stack(stack)).map(|number| StackId(number + 1))
     }
 
-    pub(super) fn endpoint(&mut self, endpoint: Endpoint) -> io::Result<EndpointId> {
+    pub(crate) fn endpoint(&mut self, endpoint: Endpoint) -> io::Result<EndpointId> {
         let number = number(&mut self.endpoints, endpoint.clone());
         self.define(number, Record::Endpoint(endpoint)).map(EndpointId)
     }
 
-    pub(super) fn process(&mut self, process: Process) -> io::Result<ProcessId> {
+    pub(crate) fn process(&mut self, process: Process) -> io::Result<ProcessId> {
         self.writer.add(Record::Process(process))?;
         self.processes += 1;
         Ok(ProcessId(self.processes - 1))
     }
 
-    pub(super) fn thread(&mut self, thread: Thread) -> io::Result<ThreadId> {
+    pub(crate) fn thread(&mut self, thread: Thread) -> io::Result<ThreadId> {
         self.owners.push(thread.process);
         self.writer.add(Record::Thread(thread))?;
         Ok(ThreadId(self.owners.len() as u32 - 1))
     }
 
     /// Returns false where another input gave this location other names and lines.
-    pub(super) fn names(&mut self, names: Names) -> io::Result<bool> {
+    pub(crate) fn names(&mut self, names: Names) -> io::Result<bool> {
         let hash = FxBuildHasher.hash_one(&names.symbols);
         let has_lines = names.symbols.iter().any(|symbol| symbol.line.is_some());
         match self.named.entry(names.location) {
@@ -118,13 +118,13 @@ impl<W: Write> Sink<W> {
         Ok(true)
     }
 
-    pub(super) fn warn(&mut self, warning: Warning) -> io::Result<()> {
+    pub(crate) fn warn(&mut self, warning: Warning) -> io::Result<()> {
         let number = number(&mut self.warnings, warning.clone());
         self.define(number, Record::Warning(warning)).map(drop)
     }
 
     /// Returns the warnings that were written, in order.
-    pub(super) fn finish(mut self, end: Option<End>) -> io::Result<Vec<Warning>> {
+    pub(crate) fn finish(mut self, end: Option<End>) -> io::Result<Vec<Warning>> {
         let mut waiting: Vec<Names> = self.poorly_named.into_values().collect();
         waiting.sort_unstable_by_key(|names| names.location);
         for names in waiting {

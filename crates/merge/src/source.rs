@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use heaplapse_analysis::units;
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Labels, Location, LocationId, Measured, ModuleId, Process,
-    ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName,
+    ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
+    WarningKind,
 };
 
-use super::fold::{self, Fold};
-use super::inputs::warning;
-use super::sink::Sink;
+use crate::fold::{self, Fold};
+use crate::sink::Sink;
 
 /// Moves an input's times by whole intervals of its own, so that each stays in its interval.
 struct Clock {
@@ -65,15 +65,15 @@ fn known<Id: Copy>(ids: &[Id], index: usize) -> Result<Id, Stop> {
     ids.get(index).copied().ok_or_else(|| Stop::Unsound("it uses something that it never defined".into()))
 }
 
-pub(super) struct Origin {
-    pub(super) path: PathBuf,
+pub(crate) struct Origin {
+    pub(crate) path: PathBuf,
     /// What its processes inherit.
-    pub(super) labels: Labels,
+    pub(crate) labels: Labels,
     /// If it has no end, that is because its writer is still at work.
-    pub(super) growing: bool,
+    pub(crate) growing: bool,
 }
 
-pub(super) struct Source {
+pub(crate) struct Source {
     reader: Reader<BufReader<File>>,
     origin: Origin,
     clock: Clock,
@@ -90,11 +90,11 @@ pub(super) struct Source {
     next: Option<Interval>,
     fold: Fold,
     /// On the merged clock; `None` while it may have more to say.
-    pub(super) end: Option<End>,
+    pub(crate) end: Option<End>,
 }
 
 impl Source {
-    pub(super) fn new(reader: Reader<BufReader<File>>, origin: Origin, merged: &Header) -> Self {
+    pub(crate) fn new(reader: Reader<BufReader<File>>, origin: Origin, merged: &Header) -> Self {
         Self {
             clock: Clock::new(reader.header(), merged),
             reader,
@@ -114,12 +114,12 @@ impl Source {
         }
     }
 
-    pub(super) fn next_index(&self) -> Option<u64> {
+    pub(crate) fn next_index(&self) -> Option<u64> {
         self.next.as_ref().map(|interval| interval.index)
     }
 
     /// Adds what this input has for the interval `merged`.
-    pub(super) fn add_to(&mut self, merged: &mut Interval, sink: &mut Sink<impl Write>) -> io::Result<()> {
+    pub(crate) fn add_to(&mut self, merged: &mut Interval, sink: &mut Sink<impl Write>) -> io::Result<()> {
         while let Some(interval) = self.next.take_if(|next| next.index <= merged.index) {
             self.fold.add(interval, &sink.owners);
             self.advance(sink)?;
@@ -129,7 +129,7 @@ impl Source {
     }
 
     /// Passes on everything up to the next interval.
-    pub(super) fn advance(&mut self, sink: &mut Sink<impl Write>) -> io::Result<()> {
+    pub(crate) fn advance(&mut self, sink: &mut Sink<impl Write>) -> io::Result<()> {
         while self.next.is_none() && self.end.is_none() {
             let cause = match self.reader.next() {
                 None if self.origin.growing => return Ok(()),
@@ -142,7 +142,10 @@ impl Source {
                 },
             };
             let (path, time) = (self.origin.path.display(), units::time(self.reached_ns));
-            sink.warn(warning("damaged", format!("{path} is included only up to {time}: {cause}")))?;
+            sink.warn(Warning::new(
+                WarningKind::Damaged,
+                format!("{path} is included only up to {time}: {cause}"),
+            ))?;
             self.finish(self.reached_ns, Exit::Unknown, sink)?;
         }
         Ok(())
@@ -173,7 +176,7 @@ impl Source {
                 if !sink.names(names)? {
                     let message = "the recordings name some frames differently, and the first name stands: \
                                    link with --build-id so that different builds can be told apart";
-                    sink.warn(warning("mixed", message.into()))?;
+                    sink.warn(Warning::new(WarningKind::Mixed, message))?;
                 }
             }
             Record::Stack(stack) => {

@@ -9,8 +9,8 @@ use heaplapse_format::{Exit, IoKind, Mode, Record, read_summary};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::folder::Watch;
-use super::join::Plan;
+use crate::folder::Watch;
+use crate::join::Plan;
 
 const MS: u64 = 1_000_000;
 const SITES: [&str; 3] = ["a@app.c:1 < main@app.c:9", "b@app.c:2 < main@app.c:9", "c@app.c:3"];

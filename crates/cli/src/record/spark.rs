@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use heaplapse_analysis::text;
 use heaplapse_format::{Exit, read_summary};
+use heaplapse_merge::recordings_in;
 use rustix::event::{PollFd, PollFlags};
 
 use super::session::Failure;
@@ -21,7 +22,6 @@ use super::signals::Signals;
 use super::system::{self, ChildEvent};
 use super::{collect, exit_like, task};
 use crate::failure::say;
-use crate::merge::inputs::recordings_in;
 
 const JAVA_SETTING: &str = "spark.executorEnv.JAVA_HOME=";
 /// Spark stops its executors after the driver has gone, and gives them 10 s.
