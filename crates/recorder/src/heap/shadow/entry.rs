@@ -1,0 +1,89 @@
+//! The 4 bytes that stand for a live block.
+//!
+//! ```text
+//!  31                 8   7  6      0
+//! ┌────────────────────┬─────────────┐
+//! │        cell        │    code     │   in the flat table
+//! ├────────────────────┼──────┬──────┤
+//! │        cell        │ half │ code │   in the paged table
+//! └────────────────────┴──────┴──────┘
+//! ```
+//!
+//! The code is the size, or one of the three highest codes. A block too large for its code covers
+//! the next two places too, so its size goes there.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::hint::rare;
+
+/// An entry and the two after it. So every table has this many spare entries at its end.
+pub(super) type Entries = [AtomicU32; 1 + SPARE];
+pub(super) const SPARE: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub(crate) cell: u32,
+    pub(crate) size: usize,
+}
+
+pub(in crate::heap) struct Found<'a> {
+    entry: &'a AtomicU32,
+    pub(in crate::heap) block: Block,
+    pub(in crate::heap) is_watched: bool,
+}
+
+impl Found<'_> {
+    #[inline(always)]
+    pub(in crate::heap) fn remove(&self) {
+        self.entry.store(0, Relaxed);
+    }
+
+    /// Only for a block that is large in both tables.
+    pub(super) fn watch(&self) {
+        if !self.is_watched {
+            self.entry.store(self.entry.load(Relaxed) - WATCHED_BELOW_LARGE, Relaxed);
+        }
+    }
+}
+
+const WATCHED_BELOW_LARGE: u32 = 2;
+
+/// Entries whose highest code is `LARGE`. A bit above that, in the low byte, is the caller's `tag`.
+pub(super) struct Coding<const LARGE: u32>;
+
+impl<const LARGE: u32> Coding<LARGE> {
+    /// 24 bits of the size of the block before. It may stay behind after that block is freed.
+    const SIZE_PART: u32 = LARGE - 1;
+    /// Like `LARGE`, for a block whose free means that a module was unloaded.
+    const WATCHED: u32 = LARGE - WATCHED_BELOW_LARGE;
+
+    #[inline(always)]
+    pub(super) fn write([entry, low, high]: &Entries, tag: u32, Block { cell, size }: Block) {
+        if size < Self::WATCHED as usize {
+            entry.store(cell << 8 | tag | size as u32, Relaxed);
+        } else {
+            rare();
+            entry.store(cell << 8 | tag | LARGE, Relaxed);
+            low.store((size as u32) << 8 | Self::SIZE_PART, Relaxed);
+            high.store(((size >> 24) as u32) << 8 | Self::SIZE_PART, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn read([entry, low, high]: &Entries, tag: u32) -> Option<Found<'_>> {
+        let value = entry.load(Relaxed);
+        // Another tag than the caller's makes a code above `LARGE`.
+        let code = (value ^ tag) & 0xff;
+        let size = match code {
+            _ if value == 0 => return None,
+            _ if code < Self::WATCHED => code as usize,
+            _ if code == Self::SIZE_PART || code > LARGE => return None,
+            _ => {
+                rare();
+                (low.load(Relaxed) >> 8) as usize | ((high.load(Relaxed) >> 8) as usize) << 24
+            }
+        };
+        Some(Found { entry, block: Block { cell: value >> 8, size }, is_watched: code == Self::WATCHED })
+    }
+}

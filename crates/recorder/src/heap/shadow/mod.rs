@@ -1,0 +1,119 @@
+//! The live blocks: for each, by its address, a cell number and the exact size, in 4 bytes.
+//!
+//! glibc's blocks are in a [flat] table, which is the quickest. All others are in a [paged] one, which
+//! suits any size and alignment. Threads never write the same entry at once, because an address has one
+//! owner at a time.
+
+mod entry;
+mod flat;
+mod paged;
+mod sparse;
+#[cfg(test)]
+mod tests;
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use entry::Block;
+use entry::Found;
+use flat::Flat;
+use paged::Paged;
+
+use crate::glibc::loaded;
+use crate::hint::rare;
+
+/// The least distance between two blocks of a `malloc` that is not glibc's.
+const MALLOC_SPACING: usize = 8;
+/// A `link_map` has more bytes than this, and this is more than any code can hold.
+const WATCHED_BYTES: usize = 256;
+
+#[repr(C)]
+pub(crate) struct Shadow {
+    is_malloc_flat: AtomicBool,
+    flat: Flat,
+    paged: Paged,
+}
+
+impl Shadow {
+    pub(crate) const fn new() -> Self {
+        Self { is_malloc_flat: AtomicBool::new(false), flat: Flat::new(), paged: Paged::new() }
+    }
+
+    pub(super) fn start(&self, glibc_malloc: bool) {
+        self.is_malloc_flat.store(glibc_malloc, Relaxed);
+    }
+
+    /// Adds a block of the process's `malloc`.
+    #[inline(always)]
+    pub(super) fn put(&self, address: usize, block: Block) -> Option<()> {
+        // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
+        let Some(place) = self.flat.by_shortcut(address) else {
+            rare();
+            return self.put_slowly(address, block.cell, block.size);
+        };
+        place.write(block);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn put_slowly(&self, address: usize, cell: u32, size: usize) -> Option<()> {
+        let block = Block { cell, size };
+        if !self.is_malloc_flat.load(Relaxed) {
+            return self.put_spaced(address, block, MALLOC_SPACING);
+        }
+        self.flat.make(address)?.write(block);
+        Some(())
+    }
+
+    /// Adds a block of any allocator whose blocks start at least `spacing` bytes apart.
+    #[inline(always)]
+    pub(super) fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+        self.paged.put(address, block, spacing)
+    }
+
+    /// The usual case of a search for a block of the process's `malloc`. It makes no call, and `None`
+    /// proves nothing.
+    #[inline(always)]
+    pub(super) fn find_quickly(&self, address: usize) -> Option<Found<'_>> {
+        let Some(place) = self.flat.by_shortcut(address) else {
+            rare();
+            return self.paged.find_quickly(address);
+        };
+        place.read()
+    }
+
+    /// `None` for a block that was not counted: it is inherited, or older than the hooks.
+    #[inline(always)]
+    pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
+        self.find_quickly(address).or_else(|| self.find_slowly(address))
+    }
+
+    #[inline(never)]
+    fn find_slowly(&self, address: usize) -> Option<Found<'_>> {
+        self.flat.by_tree(address).and_then(flat::Place::read).or_else(|| self.paged.find(address))
+    }
+
+    #[inline(always)]
+    pub(super) fn take(&self, address: usize) -> Option<Block> {
+        let found = self.find(address)?;
+        found.remove();
+        if found.is_watched {
+            loaded::unloaded(address);
+        }
+        Some(found.block).filter(|block| block.cell != 0)
+    }
+
+    pub(crate) fn holds(&self, address: usize) -> bool {
+        self.find(address).is_some()
+    }
+
+    /// Reports the free of the loader's record of a module to [`loaded::unloaded`], counted or not.
+    pub(crate) fn watch(&self, address: usize) {
+        if self.find(address).is_none_or(|found| found.block.size < WATCHED_BYTES) {
+            self.put(address, Block { cell: 0, size: WATCHED_BYTES });
+        }
+        if let Some(found) = self.find(address) {
+            found.watch();
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The table for any allocator's blocks: each page has a *sheet* of entries, as fine as its blocks need.
+//!
+//! A sheet with an entry for each G bytes takes the blocks that are aligned to G/2 and longer than
+//! G/2. No two of those start within one granule, and one bit says in which half a block does, so its
+//! address is exact. jemalloc, mimalloc, tcmalloc and pymalloc keep one size to a page, so only the
+//! pages of their smallest blocks need a G below 32.
+//!
+//! A block that is too fine for its page's sheet puts a finer one on top. Entries never move, since
+//! other threads may be using them: a search that misses goes on to the sheet below.
+
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::entry::{Block, Coding, Entries, Found, SPARE};
+use super::sparse::Sparse;
+use crate::hint::rare;
+use crate::memory::{self, Window};
+
+/// The smallest page that any of those allocators gives to one size, whatever the kernel's is.
+const PAGE_BITS: u32 = 12;
+/// A coarser sheet would suit only the sizes that are aligned to 32.
+const COARSEST_BITS: u32 = 5;
+/// Sheets are cut from pieces of this size, because whole cache lines would waste a tenth.
+const STOCK_BYTES: usize = 256 << 10;
+const HALF_BIT: u32 = 7;
+
+type Code = Coding<{ (1 << HALF_BIT) - 1 }>;
+
+/// What comes before a sheet's entries.
+#[repr(C, align(8))]
+struct Head {
+    below: Option<Sheet>,
+}
+
+/// A pointer to a [`Head`], with the granule's logarithm in its low three bits.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Sheet(NonNull<Head>);
+
+impl Sheet {
+    const GRANULE_MASK: usize = align_of::<Head>() - 1;
+
+    #[inline(always)]
+    fn granule_bits(self) -> u32 {
+        (self.0.addr().get() & Self::GRANULE_MASK) as u32
+    }
+
+    #[inline(always)]
+    fn head(self) -> *mut Head {
+        self.0.as_ptr().map_addr(|address| address & !Self::GRANULE_MASK)
+    }
+
+    fn below(self) -> Option<Self> {
+        // SAFETY: a sheet is permanent, and its head was written before it was published.
+        unsafe { (*self.head()).below }
+    }
+
+    /// The entries of the granule that holds `address`, and the tag of its half.
+    #[inline(always)]
+    fn place(self, address: usize) -> (&'static Entries, u32) {
+        let halves = (address % (1 << PAGE_BITS) * 2) >> self.granule_bits();
+        // SAFETY: a sheet is permanent, and has an entry for each granule of a page, and the spare ones.
+        let entries = unsafe { &*self.head().add(1).cast::<AtomicU32>().add(halves / 2).cast() };
+        (entries, (halves as u32 % 2) << HALF_BIT)
+    }
+
+    #[inline(always)]
+    fn find(self, address: usize) -> Option<Found<'static>> {
+        if (address << 1) & ((1 << self.granule_bits()) - 1) != 0 {
+            return None;
+        }
+        let (entries, tag) = self.place(address);
+        Code::read(entries, tag)
+    }
+}
+
+/// Whether a sheet of this granule can hold a block that has `extent` bytes to itself.
+#[inline(always)]
+fn fits(granule_bits: u32, address: usize, extent: usize) -> bool {
+    let half = (1 << granule_bits) / 2;
+    extent > half && (address << 1) & ((1 << granule_bits) - 1) == 0
+}
+
+pub(super) struct Paged {
+    top_sheets: Sparse<AtomicPtr<Head>, PAGE_BITS>,
+    stock: AtomicPtr<Window>,
+}
+
+impl Paged {
+    pub(super) const fn new() -> Self {
+        Self { top_sheets: Sparse::new(), stock: AtomicPtr::new(core::ptr::null_mut()) }
+    }
+
+    #[inline(always)]
+    fn top_sheet(place: NonNull<AtomicPtr<Head>>) -> Option<Sheet> {
+        // SAFETY: an element of a `Sparse` is permanent, and valid as zeros.
+        NonNull::new(unsafe { place.as_ref() }.load(Acquire)).map(Sheet)
+    }
+
+    /// No other block starts within `spacing` bytes after this one's start, however small it is.
+    #[inline(always)]
+    pub(super) fn put(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+        let extent = block.size.max(spacing);
+        let sheet = match self.top_sheets.by_shortcut(address).and_then(Self::top_sheet) {
+            Some(sheet) if fits(sheet.granule_bits(), address, extent) => sheet,
+            _ => {
+                rare();
+                self.fitting_sheet(address, extent)?
+            }
+        };
+        let (entries, tag) = sheet.place(address);
+        Code::write(entries, tag, block);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn fitting_sheet(&self, address: usize, extent: usize) -> Option<Sheet> {
+        let place = self.top_sheets.make(address)?;
+        let granule_bits = (1..=COARSEST_BITS).rfind(|&bits| fits(bits, address, extent)).unwrap_or(0);
+        loop {
+            let below = Self::top_sheet(place);
+            if let Some(sheet) = below
+                && sheet.granule_bits() <= granule_bits
+            {
+                return Some(sheet);
+            }
+            let fresh = self.new_sheet(granule_bits, below)?;
+            let expected = below.map_or(core::ptr::null_mut(), |sheet| sheet.0.as_ptr());
+            // SAFETY: as in `top_sheet`.
+            if unsafe { place.as_ref() }.compare_exchange(expected, fresh.0.as_ptr(), AcqRel, Acquire).is_ok()
+            {
+                return Some(fresh);
+            }
+        }
+    }
+
+    fn new_sheet(&self, granule_bits: u32, below: Option<Sheet>) -> Option<Sheet> {
+        let entries = (1 << (PAGE_BITS - granule_bits)) + SPARE;
+        let head = self.cut(size_of::<Head>() + entries * size_of::<AtomicU32>())?.cast::<Head>();
+        // SAFETY: the memory is fresh, and aligned, since every sheet's size is a multiple of 8.
+        unsafe { head.write(Head { below }) };
+        Some(Sheet(head.map_addr(|address| address | granule_bits as usize)))
+    }
+
+    fn cut(&self, bytes: usize) -> Option<NonNull<u8>> {
+        // SAFETY: a stock is permanent.
+        if let Some(stock) = unsafe { self.stock.load(Acquire).as_ref() }
+            && let Some(position) = stock.cut(bytes)
+        {
+            return NonNull::new(core::ptr::with_exposed_provenance_mut(stock.start + position));
+        }
+        let piece = memory::permanent(STOCK_BYTES)?;
+        let start = piece.as_ptr().expose_provenance();
+        let stock = memory::keep(Window { start, bytes: STOCK_BYTES, used: bytes.into(), offset: 0 })?;
+        self.stock.store(stock, Release);
+        Some(piece)
+    }
+
+    /// The usual case of [`Paged::find`], which makes no call. `None` proves nothing.
+    #[inline(always)]
+    pub(super) fn find_quickly(&self, address: usize) -> Option<Found<'_>> {
+        Self::top_sheet(self.top_sheets.by_shortcut(address)?)?.find(address)
+    }
+
+    pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
+        let top = Self::top_sheet(self.top_sheets.by_tree(address)?);
+        core::iter::successors(top, |sheet| sheet.below()).find_map(|sheet| sheet.find(address))
+    }
+
+    /// The bytes of the sheets of the page that holds `address`.
+    #[cfg(test)]
+    pub(super) fn entry_bytes(&self, address: usize) -> usize {
+        let top = self.top_sheets.by_tree(address).and_then(Self::top_sheet);
+        let sheets = core::iter::successors(top, |sheet| sheet.below());
+        sheets.map(|sheet| size_of::<AtomicU32>() << (PAGE_BITS - sheet.granule_bits())).sum()
+    }
+}

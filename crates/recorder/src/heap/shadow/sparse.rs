@@ -1,0 +1,96 @@
+//! An array over the whole address space, of which only the used parts are mapped.
+//!
+//! One reserved range would be simpler, but `ulimit -v` would count it.
+
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use heaplapse_shm::layout::flag;
+
+use super::entry::SPARE;
+use crate::arch::ADDRESS_BITS;
+use crate::{memory, process};
+
+const LEAF_BITS: u32 = 22;
+const MIDDLE_BITS: u32 = 12;
+const TOP_BITS: u32 = ADDRESS_BITS - MIDDLE_BITS - LEAF_BITS;
+const LEAF_MASK: usize = (1 << LEAF_BITS) - 1;
+const SHORTCUTS: usize = 1 << 12;
+
+type Middle<T> = [AtomicPtr<T>; 1 << MIDDLE_BITS];
+
+/// Leads to a leaf in one step. The first leaf that asks for it keeps it.
+#[repr(C)]
+struct Shortcut<T> {
+    /// The last address that the leaf covers.
+    last: AtomicUsize,
+    /// Where the leaf would start if it began at address 0.
+    origin: AtomicPtr<T>,
+}
+
+/// One `T` for each `1 << SHIFT` bytes. Each starts as zeros, is permanent, and has [`SPARE`] more after it.
+#[repr(C)]
+pub(super) struct Sparse<T, const SHIFT: u32> {
+    shortcuts: [Shortcut<T>; SHORTCUTS],
+    top: [AtomicPtr<Middle<T>>; 1 << TOP_BITS],
+}
+
+impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
+    pub(super) const fn new() -> Self {
+        Self {
+            shortcuts: [const { Shortcut { last: AtomicUsize::new(0), origin: AtomicPtr::new(null_mut()) } };
+                _],
+            top: [const { AtomicPtr::new(null_mut()) }; _],
+        }
+    }
+
+    /// The place of `address`, if its leaf has a shortcut, as nearly all do.
+    #[inline(always)]
+    pub(super) fn by_shortcut(&self, address: usize) -> Option<NonNull<T>> {
+        let shortcut = self.shortcut(address);
+        if shortcut.last.load(Acquire) != address | LEAF_MASK {
+            return None;
+        }
+        // SAFETY: the origin was stored before `last`, and leads into a leaf as the tree would.
+        Some(unsafe { NonNull::new_unchecked(shortcut.origin.load(Relaxed).wrapping_add(address >> SHIFT)) })
+    }
+
+    #[inline(always)]
+    fn shortcut(&self, address: usize) -> &Shortcut<T> {
+        &self.shortcuts[(address >> LEAF_BITS) % SHORTCUTS]
+    }
+
+    /// The place of `address`, if its leaf exists.
+    pub(super) fn by_tree(&self, address: usize) -> Option<NonNull<T>> {
+        let middle = self.top.get(address >> (LEAF_BITS + MIDDLE_BITS))?.load(Acquire);
+        // SAFETY: tables are permanent, and the index lies within a leaf.
+        unsafe {
+            let leaf = middle.as_ref()?[(address >> LEAF_BITS) % (1 << MIDDLE_BITS)].load(Acquire);
+            Some(NonNull::new(leaf)?.add((address & LEAF_MASK) >> SHIFT))
+        }
+    }
+
+    /// The place of `address`, whose leaf is made if need be.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn make(&self, address: usize) -> Option<NonNull<T>> {
+        let Some(top) = self.top.get(address >> (LEAF_BITS + MIDDLE_BITS)) else {
+            process::stop(flag::OUT_OF_MEMORY);
+            return None;
+        };
+        // SAFETY: the table is permanent, and valid as zeros.
+        let middle = unsafe { &*memory::fill(top, size_of::<Middle<T>>())? };
+        let bytes = ((1 << (LEAF_BITS - SHIFT)) + SPARE) * size_of::<T>();
+        let leaf = memory::fill(&middle[(address >> LEAF_BITS) % (1 << MIDDLE_BITS)], bytes)?;
+        let shortcut = self.shortcut(address);
+        let origin = leaf.wrapping_sub((address & !LEAF_MASK) >> SHIFT);
+        if !origin.is_null()
+            && shortcut.origin.load(Relaxed).is_null()
+            && shortcut.origin.compare_exchange(null_mut(), origin, Relaxed, Relaxed).is_ok()
+        {
+            shortcut.last.store(address | LEAF_MASK, Release);
+        }
+        self.by_tree(address)
+    }
+}
