@@ -4,43 +4,33 @@
 //! recording is read on demand, so a query can fail. Times are nanoseconds since the recording began,
 //! and `None` is what was not measured. Text is as the program had it: pass it through [`text::visible`]
 //! before showing it.
+//!
+//! Each part uses only those before it: `recording`, `naming`, `engine`, `queries`, then `findings` and `diff`.
 
-mod activity;
-mod counters;
 pub mod diff;
+mod engine;
 pub mod findings;
-mod folding;
-mod frames;
-mod history;
-mod ledger;
 mod memos;
+mod naming;
+mod queries;
 mod recording;
-mod replay;
-mod scope;
-mod selection;
-mod short_name;
-mod site_timeline;
-mod sizes;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;
-mod timeline;
-pub mod units;
-mod usage;
-mod walk;
-mod workers;
 
-pub use activity::{Activity, EndpointActivity, ProcessActivity, ThreadActivity, Vitals};
-pub use counters::{Counters, Io, Traffic};
-pub use folding::{Folding, Group};
-pub use frames::Frame;
+pub use engine::scope::{Memory, Scope, ThreadChoice};
 pub use heaplapse_format::{Error, Result};
-pub use history::History;
+pub use heaplapse_text::units;
+pub use naming::folding::Folding;
+pub use naming::frames::Frame;
+pub use naming::short_name::short_name;
+pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, ThreadActivity, Vitals};
+pub use queries::counters::{Counters, Io, Traffic};
+pub use queries::groups::Group;
+pub use queries::history::History;
+pub use queries::site_timeline::SitePoint;
+pub use queries::sizes::{Histogram, SiteSizes, SizeClass};
+pub use queries::timeline::{Point, Step, ThreadPoint};
+pub use queries::usage::{ProcessUsage, Site, Usage};
+pub use queries::workers::{Excess, Worker, WorkerMetric};
 pub use recording::{ProcessInfo, Recording, ThreadInfo};
-pub use scope::{Memory, Scope, ThreadChoice};
-pub use short_name::short_name;
-pub use site_timeline::SitePoint;
-pub use sizes::{Histogram, SiteSizes, SizeClass};
-pub use timeline::{Point, Step, ThreadPoint};
-pub use usage::{ProcessUsage, Site, Usage};
-pub use workers::{Excess, Worker, WorkerMetric};

@@ -1,33 +1,37 @@
-//! What queries keep for the next ones. None of it changes an answer, and the sums outlast a refresh.
+//! What one query keeps for the next. None of it changes an answer.
+//!
+//! A memo is found by its type, which is private to the file that uses it. So a recording carries them all
+//! without knowing any.
 
+use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::folding::Ranks;
-use crate::ledger::Ledger;
-use crate::replay::Excerpt;
-use crate::site_timeline::Watched;
-use crate::sizes::SiteSizeSums;
-use crate::{Scope, Usage};
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub(crate) struct Memos {
-    /// By [`crate::Memory`].
-    pub(crate) ledgers: [Mutex<Ledger>; 2],
-    /// Latest last.
-    pub(crate) excerpts: Mutex<Vec<Arc<Excerpt>>>,
-    pub(crate) site_sizes: Mutex<SiteSizeSums>,
-    pub(crate) watched: Mutex<Watched>,
-    pub(crate) ranks: Mutex<Ranks>,
-    /// The last answer about the heap, which a caller and the findings both ask for.
-    pub(crate) heap_usage: Mutex<Option<(Scope, Usage)>>,
-    /// The last filter, and the stacks that it matches.
-    pub(crate) filter: Mutex<Option<(String, Arc<[bool]>)>>,
+    /// Sums over what the file had, which stay right when it grows.
+    pub(crate) sums: Shelf,
+    /// What is outdated by a new interval or a new name.
+    pub(crate) answers: Shelf,
 }
 
 impl Memos {
     /// For when the recording has gained intervals or names.
     pub(crate) fn forget_answers(&mut self) {
-        (self.filter, self.ranks, self.heap_usage) = Default::default();
+        self.answers = Shelf::default();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Shelf(Mutex<FxHashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+
+impl Shelf {
+    /// Each memo has a lock of its own, so that queries of different kinds run side by side.
+    pub(crate) fn get<T: Default + Send + 'static>(&self) -> Arc<Mutex<T>> {
+        let mut memos = lock(&self.0);
+        let memo = memos.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(Mutex::new(T::default())));
+        memo.clone().downcast().expect("a memo is filed under its own type")
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod call_tree;
 mod csv;
-pub mod escape;
 mod folded;
 mod html;
 mod massif;
@@ -22,6 +21,7 @@ use heaplapse_analysis::findings::Finding;
 use heaplapse_analysis::{Activity, Folding, Memory, Recording, Scope, ThreadChoice, Usage, text, units};
 use heaplapse_format::Module;
 
+pub use heaplapse_text::escape;
 pub use metric::Metric;
 pub use output::{behind_links, write_file};
 pub use sqlite::Added;

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use heaplapse_analysis::units;
+use heaplapse_text::units;
 
 /// Values by their key in plugstack.conf.
 pub(crate) type Values = BTreeMap<&'static str, OsString>;

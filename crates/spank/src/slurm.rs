@@ -73,7 +73,7 @@ fn shielded(work: impl FnOnce()) -> c_int {
 
 /// On stderr, which is the user's both in the submitting command and in a task.
 pub(crate) fn say(message: &str) {
-    let line = format!("heaplapse: {}\n", heaplapse_analysis::text::visible(message));
+    let line = format!("heaplapse: {}\n", heaplapse_text::visible(message));
     // SAFETY: the buffer is as long as stated. std's lock on stderr may be held across Slurm's fork.
     unsafe { libc::write(2, line.as_ptr().cast(), line.len()) };
 }

@@ -1,5 +1,7 @@
 //! What `--against` names: the size of each run's job.
 
+use heaplapse_text::units::SIZE_UNITS;
+
 use crate::math::curve::{Curve, Model};
 use crate::metric::{Metric, Unit, three_digits};
 use crate::run::{Run, number};
@@ -64,7 +66,7 @@ impl Axis {
         let (step, name) = match self.unit {
             Unit::Bytes => {
                 let power = (largest.abs().log(1024.0) as usize).min(4);
-                (1024f64.powi(power as i32), ["byte", "KiB", "MiB", "GiB", "TiB"][power].to_owned())
+                (1024f64.powi(power as i32), if power == 0 { "byte" } else { SIZE_UNITS[power] }.to_owned())
             }
             _ => {
                 let step = 1000f64.powf(largest.abs().log(1000.0).max(0.0).floor());

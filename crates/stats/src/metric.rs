@@ -36,7 +36,7 @@ pub(crate) fn percent(share: f64) -> String {
     match 100.0 * share {
         0.0 => "0%".into(),
         ..0.01 => "<0.01%".into(),
-        value => format!("{value:.*}%", usize::from(value < 9.95) + usize::from(value < 0.095)),
+        value => units::percent(share, 1.0, usize::from(value < 9.95) + usize::from(value < 0.095)),
     }
 }
 

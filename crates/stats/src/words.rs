@@ -26,13 +26,8 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Into<String>>, most: usi
 
 /// Writes `sentence` as safe text, broken into lines that hang under `lead`.
 pub(crate) fn paragraph(out: &mut dyn Write, lead: &str, sentence: &str) -> io::Result<()> {
-    let mut line = lead.to_owned();
-    for word in text::visible(sentence).split(' ') {
-        if line.len() > lead.len() && text::width(&line) + text::width(word) > LINE {
-            writeln!(out, "{}", line.trim_end())?;
-            line = " ".repeat(lead.len());
-        }
-        line.extend([word, " "]);
-    }
-    writeln!(out, "{}", line.trim_end())
+    let (sentence, indent) = (text::visible(sentence), " ".repeat(lead.len()));
+    let leads = std::iter::once(lead).chain(std::iter::repeat(&*indent));
+    let mut lines = leads.zip(text::wrap(&sentence, LINE.saturating_sub(lead.len())));
+    lines.try_for_each(|(lead, line)| writeln!(out, "{lead}{line}"))
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::short_name::without_arguments;
+use crate::naming::short_name::without_arguments;
 use crate::text;
 
 static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {

@@ -21,7 +21,7 @@ use heaplapse_format::{ProcessId, StackId, parallel};
 use subject::Subject;
 pub use suppressions::{Suppressions, SuppressionsError};
 
-use crate::{Folding, Recording, Result, Scope, text};
+use crate::{Folding, Recording, Result, Scope, text, units};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -110,15 +110,16 @@ fn largest<T>(mut candidates: Vec<T>, size: impl Fn(&T) -> u64) -> Vec<T> {
 }
 
 fn percent(part: u64, whole: u64) -> String {
-    format!("{:.0}%", (100.0 * part as f64 / whole.max(1) as f64).min(100.0))
+    let whole = whole.max(1);
+    units::percent(part.min(whole) as f64, whole as f64, 0)
 }
 
 /// `2.90 MiB/s`, or by the minute or hour where a second's worth says little.
 fn rate(bytes: u64, ns: u64) -> String {
-    let per_second = bytes as f64 / crate::units::seconds(ns.max(1));
+    let per_second = bytes as f64 / units::seconds(ns.max(1));
     let (seconds, unit) = [(1.0, "s"), (60.0, "min")]
         .into_iter()
         .find(|(seconds, _)| per_second * seconds >= KIB as f64)
         .unwrap_or((3600.0, "h"));
-    format!("{}/{unit}", crate::units::size((per_second * seconds) as u64))
+    format!("{}/{unit}", units::size((per_second * seconds) as u64))
 }

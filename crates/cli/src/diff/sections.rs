@@ -255,12 +255,12 @@ fn change(metric: Metric, amounts: Sides<f64>) -> String {
 }
 
 fn share(amounts: Sides<f64>) -> String {
-    let percent = 100.0 * (amounts.new - amounts.old) / amounts.old;
-    match percent.abs() {
+    let (change, sign) =
+        ((amounts.new - amounts.old).abs(), if amounts.new < amounts.old { '-' } else { '+' });
+    match change / amounts.old {
         _ if !amounts.differ() => String::new(),
         f64::INFINITY => "from 0".into(),
-        99.95.. => format!("{percent:+.0}%"),
-        _ => format!("{percent:+.1}%"),
+        ratio => format!("{sign}{}", units::percent(change, amounts.old, usize::from(ratio < 0.9995))),
     }
 }
 

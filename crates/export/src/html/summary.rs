@@ -51,7 +51,6 @@ impl Export<'_> {
             let (value, detail) = known.unzip();
             json!({"name": name, "value": value, "detail": detail})
         };
-        let share = |part: u64, whole: u64| format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64);
         let heap = self.heap.seen.then_some(self.heap.totals);
         let (vitals, io) = (self.activity.vitals, self.activity.io.map(|io| io.total()));
         let span = self.recording.span_ns(self.scope);
@@ -62,7 +61,7 @@ impl Export<'_> {
         });
         let allocations = heap.map(|heap| {
             let (bytes, temporary) =
-                (units::size(heap.allocated_bytes), share(heap.temporary, heap.allocations));
+                (units::size(heap.allocated_bytes), units::share(heap.temporary, heap.allocations));
             (units::count(heap.allocations), format!("{bytes}, {temporary} temporary"))
         });
         let whole = if self.scope.thread.is_some() || self.scope.filter.is_some() {
@@ -71,9 +70,9 @@ impl Export<'_> {
             ""
         };
         let resident = vitals.max_rss_bytes.map(|bytes| (units::size(bytes), whole.into()));
-        let cpu = vitals
-            .cpu_ns
-            .map(|ns| (units::time(ns), format!("{} of a core {whole}", share(ns, span.end - span.start))));
+        let cpu = vitals.cpu_ns.map(|ns| {
+            (units::time(ns), format!("{} of a core {whole}", units::share(ns, span.end - span.start)))
+        });
         let traffic = io.map(|io| {
             (units::size(io.bytes()), format!("{} in, {} out", units::size(io.read), units::size(io.written)))
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use heaplapse_export::escape;
+use heaplapse_text::escape;
 
 use crate::metric::Metric;
 use crate::{Report, select};

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use heaplapse_text::{axis, units};
+
 use super::safe;
 use crate::axis::Axis;
 use crate::math;
@@ -37,15 +39,12 @@ impl Scale {
     /// Up to five round values, as (pixel, label), no two of them printed alike.
     fn ticks(&self) -> Vec<(f64, String)> {
         let [low, high] = self.values;
-        let base = match self.unit {
-            Unit::Bytes => 1024f64.powf(high.log(1024.0).floor().max(0.0)),
-            Unit::Seconds if high > 7200.0 => 3600.0,
-            Unit::Seconds if high > 120.0 => 60.0,
-            _ => 1.0,
+        let least = (high - low) / 5.0;
+        let step = match self.unit {
+            Unit::Bytes => axis::size_step(least),
+            Unit::Seconds => units::seconds(axis::time_step((least * 1e9).ceil() as u64)),
+            _ => axis::step(least),
         };
-        let least = (high - low) / 5.0 / base;
-        let decade = 10f64.powf(least.log10().floor());
-        let step = base * decade * [1.0, 2.0, 5.0].into_iter().find(|m| m * decade >= least).unwrap_or(10.0);
         let values =
             (0..6).map(|i| ((low / step).ceil() + f64::from(i)) * step).filter(|&value| value <= high);
         let mut ticks: Vec<_> = values.map(|value| (self.pixel(value), self.unit.show(value))).collect();

@@ -5,7 +5,7 @@ mod chart;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use heaplapse_export::escape;
+use heaplapse_text::escape;
 
 use super::OVERVIEW;
 use crate::group::Group;

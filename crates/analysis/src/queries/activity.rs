@@ -6,8 +6,8 @@ use heaplapse_format::index::Choice;
 use heaplapse_format::{EndpointId, Error, ProcessId, ProcessRow, Result, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::counters::add;
-use crate::replay::Grain;
+use super::counters::add;
+use crate::engine::replay::Resolution;
 use crate::{Io, Recording, Scope, Traffic};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -134,7 +134,7 @@ impl Recording {
             (0..self.processes().len() as u32).map(ProcessId).map(idle_process).collect();
         let mut threads: Vec<_> = (0..self.threads().len() as u32).map(ThreadId).map(idle_thread).collect();
         let mut endpoints: FxHashMap<EndpointId, Traffic> = FxHashMap::default();
-        self.replay(&selection, Grain::Within(&[]), |moment| {
+        self.replay(&selection, Resolution::Within(&[]), |moment| {
             let interval = &moment.digest.sums;
             for row in &interval.heap {
                 add(&mut threads[row.thread.index()].allocations, row.allocations);

@@ -4,10 +4,10 @@ use heaplapse_format::index::balance;
 use heaplapse_format::{Result, StackId};
 use rustc_hash::FxHashMap;
 
-use crate::counters::add;
+use super::counters::add;
+use crate::engine::prefix_sums::PrefixSums;
+use crate::engine::walk::{Sites, boundaries};
 use crate::memos::lock;
-use crate::timeline::boundaries;
-use crate::walk::Sites;
 use crate::{Memory, Recording, Scope, units};
 
 /// The live bytes of every site at a few moments.
@@ -62,26 +62,27 @@ impl Recording {
     pub fn history(&self, scope: &Scope, memory: Memory, columns: usize) -> Result<History> {
         let selection = self.select(scope);
         let edges = self.affordable(boundaries(&selection.range, columns), Sites { memory, wanted: None })?;
-        let mut ledger = lock(&self.memos.ledgers[memory as usize]);
-        let mut cursor = ledger.at(self, memory, selection.range.start)?;
+        let memo = self.memos.sums.get::<[PrefixSums; 2]>();
+        let prefix_sums = &mut lock(&memo)[memory as usize];
+        let mut cursor = prefix_sums.at(self, memory, selection.range.start)?;
         let mut history = History {
             times_ns: edges.iter().map(|edge| self.boundary_ns(*edge)).collect(),
             ..History::default()
         };
         // Growing it would copy it several times. What stays unused is never touched.
-        let _ = history.values.try_reserve_exact(ledger.len().saturating_mul(edges.len()));
+        let _ = history.values.try_reserve_exact(prefix_sums.len().saturating_mul(edges.len()));
         let mut starts: Vec<Option<usize>> = Vec::new();
         for (column, &edge) in edges.iter().enumerate() {
-            ledger.seek(self, memory, &mut cursor, edge)?;
-            starts.resize(ledger.len(), None);
+            prefix_sums.seek(self, memory, &mut cursor, edge)?;
+            starts.resize(prefix_sums.len(), None);
             let counting = selection.processes().filter(|id| selection.counts(*id, edge));
-            for slot in counting.flat_map(|id| ledger.slots(id, &selection)) {
+            for slot in counting.flat_map(|id| prefix_sums.slots(id, &selection)) {
                 let bytes = balance(cursor.sums(slot).net_bytes);
                 if bytes > 0 {
-                    let start = *starts[ledger.site(slot)].get_or_insert_with(|| {
+                    let start = *starts[prefix_sums.site(slot)].get_or_insert_with(|| {
                         let start = history.values.len();
                         history.values.resize(start + edges.len(), 0);
-                        history.sites.insert(ledger.stack(slot), start);
+                        history.sites.insert(prefix_sums.stack(slot), start);
                         start
                     });
                     add(&mut history.values[start + column], bytes);

@@ -1,14 +1,14 @@
 //! A scope over time: squeezed into columns for charts, or interval by interval for exports.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use heaplapse_format::index::{Choice, Digest, Highs, Level, balance};
 use heaplapse_format::{Error, ProcessId, Result, SiteRow, ThreadId};
 
-use crate::counters::add;
-use crate::replay::{Grain, Moment};
-use crate::selection::Selection;
+use super::counters::add;
+use crate::engine::replay::{Moment, Resolution};
+use crate::engine::selection::Selection;
+use crate::engine::walk::boundaries;
 use crate::{Io, Recording, Scope, Traffic};
 
 /// One interval, or several in a row. What the header says was not measured is zero here.
@@ -96,13 +96,6 @@ impl Point {
     }
 }
 
-/// The boundaries that divide `range` as evenly as can be into at most `columns`, both ends included.
-pub(crate) fn boundaries(range: &Range<u64>, columns: usize) -> Vec<u64> {
-    let length = u128::from(range.end - range.start);
-    let columns = length.min(columns as u128);
-    (0..=columns).map(|column| range.start + (length * column / columns.max(1)) as u64).collect()
-}
-
 impl Recording {
     /// Divides the scope's range into `columns` points, or one for each interval if those are fewer.
     pub fn timeline(&self, scope: &Scope, columns: usize) -> Result<Vec<Point>> {
@@ -121,7 +114,7 @@ impl Recording {
                 });
             }
         };
-        self.replay(&selection, Grain::Within(&edges), |moment| {
+        self.replay(&selection, Resolution::Within(&edges), |moment| {
             open(&mut points, moment.digest.first, level);
             level = moment.level;
             if let Some(point) = points.last_mut() {
@@ -141,7 +134,9 @@ impl Recording {
         mut visit: impl FnMut(&Point) -> Result<(), E>,
     ) -> Result<(), E> {
         let selection = self.select(scope);
-        self.each_change(&selection, Grain::Intervals, |moment| visit(&self.total(scope, &selection, moment)))
+        self.each_change(&selection, Resolution::Intervals, |moment| {
+            visit(&self.total(scope, &selection, moment))
+        })
     }
 
     /// Visits the first interval of the range, and each later one in which something in scope changed.
@@ -160,11 +155,11 @@ impl Recording {
                 .iter()
                 .for_each(|row| add(&mut live[row.thread.index()], row.net_bytes()));
         };
-        self.replay(&selection.over(0..selection.range.start), Grain::Within(&[]), |moment| {
+        self.replay(&selection.over(0..selection.range.start), Resolution::Within(&[]), |moment| {
             hold(&mut live, moment);
             Ok::<_, Error>(())
         })?;
-        self.each_change(&selection, Grain::Sites, |moment| {
+        self.each_change(&selection, Resolution::Sites, |moment| {
             hold(&mut live, moment);
             let total = self.total(scope, &selection, moment);
             let mut processes: BTreeMap<ProcessId, Point> = BTreeMap::new();
@@ -193,11 +188,11 @@ impl Recording {
     fn each_change<E: From<Error>>(
         &self,
         selection: &Selection,
-        grain: Grain,
+        resolution: Resolution,
         mut visit: impl FnMut(&Moment) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut level = None;
-        self.replay(selection, grain, |moment| {
+        self.replay(selection, resolution, |moment| {
             let moved = level.replace(moment.level) != level;
             if moved || moment.digest.row_count() > 0 { visit(moment) } else { Ok(()) }
         })

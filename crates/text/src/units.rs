@@ -10,7 +10,10 @@ pub struct ParseError {
     expected: &'static str,
 }
 
-const SECOND: u64 = 1_000_000_000;
+pub(crate) const SECOND: u64 = 1_000_000_000;
+
+/// The name of each power of 1024 bytes.
+pub const SIZE_UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
 /// Reads `250ms`, `100 ms`, `1.5s`, `2m`, `1h30m`, `1:42` or a bare number of seconds.
 pub fn parse_time(text: &str) -> Result<Duration, ParseError> {
@@ -109,12 +112,20 @@ fn scale(number: &str, unit: u64) -> Option<u64> {
 
 /// `512 B`, `1.50 KiB`, `28.7 MiB`, `412 MiB`.
 pub fn size(bytes: u64) -> String {
-    abbreviate(bytes, 1024.0, [" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"])
+    let (number, power) = abbreviate(bytes, 1024.0);
+    format!("{number} {}", SIZE_UNITS[power])
 }
 
 /// `512B`, `1.50K`, `412M`: a size for axes and narrow columns, at most 5 characters wide.
 pub fn short_size(bytes: u64) -> String {
-    abbreviate(bytes, 1024.0, ["B", "K", "M", "G", "T", "P", "E"])
+    let (number, power) = abbreviate(bytes, 1024.0);
+    number + &SIZE_UNITS[power][..1]
+}
+
+/// `512B`, `1.5K`, `16M`: a [`short_size`] without trailing zeros, for an axis's round values.
+pub fn round_size(bytes: u64) -> String {
+    let (number, power) = abbreviate(bytes, 1024.0);
+    format!("{}{}", without_trailing_zeros(&number), &SIZE_UNITS[power][..1])
 }
 
 /// `+1.50 KiB`, `-412 MiB`, `0 B`.
@@ -128,7 +139,8 @@ pub fn count(number: u64) -> String {
     if number < 10_000 {
         number.to_string()
     } else {
-        abbreviate(number, 1000.0, ["", "k", "M", "G", "T", "P", "E"])
+        let (number, power) = abbreviate(number, 1000.0);
+        number + ["", "k", "M", "G", "T", "P", "E"][power]
     }
 }
 
@@ -146,13 +158,34 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{} {}", exact(count as u64), if count == 1 { one } else { many })
 }
 
-fn abbreviate(number: u64, base: f64, units: [&str; 7]) -> String {
+/// `part` of `whole` as a percentage, rounded to `decimals`.
+pub fn percent(part: f64, whole: f64, decimals: usize) -> String {
+    format!("{:.decimals$}%", 100.0 * part / whole)
+}
+
+/// A whole [`percent`] that reads `0%` or `100%` only where it is none or all: `<1%`, `50%`, `99%`.
+pub fn share(part: u64, whole: u64) -> String {
+    let (is_some, is_all) = (part > 0, part >= whole);
+    let (part, whole) = (part as f64, whole.max(1) as f64);
+    match part / whole {
+        ..0.0095 if is_some => "<1%".into(),
+        0.99.. if is_some && !is_all => "99%".into(),
+        _ => percent(part, whole, 0),
+    }
+}
+
+/// Three digits, and the power of `base` that they count.
+fn abbreviate(number: u64, base: f64) -> (String, usize) {
     let (mut value, mut unit) = (number as f64, 0);
     while value >= 999.5 {
         (value, unit) = (value / base, unit + 1);
     }
     let decimals = if unit == 0 { 0 } else { decimals_for_three_digits(value) };
-    format!("{value:.decimals$}{}", units[unit])
+    (format!("{value:.decimals$}"), unit)
+}
+
+fn without_trailing_zeros(number: &str) -> &str {
+    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
 fn decimals_for_three_digits(value: f64) -> usize {
@@ -165,8 +198,7 @@ pub fn time(ns: u64) -> String {
     let small = |unit: u64, name| {
         let value = ns as f64 / unit as f64;
         let text = format!("{value:.*}", decimals_for_three_digits(value));
-        let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
-        format!("{text}{name}")
+        format!("{}{name}", without_trailing_zeros(&text))
     };
     let (seconds, minutes, hours) = (rounded(SECOND), rounded(60 * SECOND), rounded(3_600 * SECOND));
     match ns {
@@ -179,6 +211,24 @@ pub fn time(ns: u64) -> String {
         _ if minutes < 48 * 60 => format!("{}h{:02}m", minutes / 60, minutes % 60),
         _ => format!("{}d{:02}h", hours / 24, hours % 24),
     }
+}
+
+/// A time to the microsecond, as `--from` and `--to` read it: `250ms`, `1.5s`, `2m14.3s`, `3h`.
+pub fn moment(ns: u64) -> String {
+    let decimal = |value: u64, unit: u64, name: &str| {
+        let digits = unit.ilog10() as usize;
+        let text = format!("{}.{:0digits$}", value / unit, value % unit);
+        format!("{}{name}", without_trailing_zeros(&text))
+    };
+    let micros = ns / 1_000;
+    let (hours, minutes, rest) = (micros / 3_600_000_000, micros / 60_000_000 % 60, micros % 60_000_000);
+    if (1..1_000_000).contains(&micros) {
+        return decimal(micros, 1_000, "ms");
+    }
+    let hours = (hours > 0).then(|| format!("{hours}h"));
+    let minutes = (minutes > 0).then(|| format!("{minutes}m"));
+    let seconds = (rest > 0 || micros == 0).then(|| decimal(rest, 1_000_000, "s"));
+    [hours, minutes, seconds].into_iter().flatten().collect()
 }
 
 /// Nanoseconds as the seconds of JSON and exports.
@@ -216,11 +266,28 @@ mod tests {
     }
 
     #[test]
+    fn a_moment_reads_back_as_itself() {
+        let cases =
+            [(0, "0s"), (250, "250ms"), (1_500, "1.5s"), (134_300, "2m14.3s"), (10_800_100, "3h0.1s")];
+        for (ms, text) in cases {
+            assert_eq!(moment(ms * 1_000_000), text);
+            assert_eq!(parse_time(text).unwrap().as_millis(), u128::from(ms));
+        }
+    }
+
+    #[test]
+    fn only_none_and_all_read_as_such() {
+        assert_eq!([0, 1, 500, 999, 1000].map(|part| share(part, 1000)), ["0%", "<1%", "50%", "99%", "100%"]);
+        assert_eq!([share(0, 0), percent(1.0, 8.0, 1)], ["0%", "12.5%"]);
+    }
+
+    #[test]
     fn printing_rounds_into_the_next_unit() {
         assert_eq!(
             [999, 1_000, 1_536, 412 << 20, u64::MAX].map(size),
             ["999 B", "0.98 KiB", "1.50 KiB", "412 MiB", "16.0 EiB"]
         );
+        assert_eq!([100, 1_536, 10 << 20, 1 << 40].map(round_size), ["100B", "1.5K", "10M", "1T"]);
         assert_eq!([9_999, 12_345, 999_999].map(count), ["9999", "12.3k", "1.00M"]);
         assert_eq!([0, 999, 1_000, 1_234_567].map(exact), ["0", "999", "1,000", "1,234,567"]);
         assert_eq!([-2_048, 0, 5].map(signed_size), ["-2.00 KiB", "0 B", "+5 B"]);

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use heaplapse_format::index::{Detail, Digest, Level, Levels, Table};
 use heaplapse_format::{Error, Interval, Result, SiteRow};
 
+use super::selection::{Parts, Selection};
+use super::walk::{Piece, fits};
 use crate::Recording;
 use crate::memos::lock;
-use crate::selection::{Parts, Selection};
-use crate::walk::{Piece, fits};
 
-/// An excerpt's digest stands for at least this many rows, and for this many times its own.
+/// A partial index's digest stands for at least this many rows, and for this many times its own.
 const BLOCK_ROWS: u64 = 1 << 13;
 const BLOCK_RATIO: u64 = 16;
-const EXCERPTS_KEPT: usize = 4;
+const PARTIAL_INDEXES_KEPT: usize = 4;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Grain<'a> {
+pub(crate) enum Resolution<'a> {
     /// As coarse as can be, but no moment runs across one of these sorted boundaries.
     Within(&'a [u64]),
     Intervals,
@@ -32,13 +32,13 @@ pub(crate) struct Moment<'a> {
     pub(crate) digest: &'a Digest,
     /// The sum at its end.
     pub(crate) level: Level,
-    /// At [`Grain::Sites`], all heap rows, also those out of scope.
+    /// At [`Resolution::Sites`], all heap rows, also those out of scope.
     pub(crate) heap: &'a [SiteRow],
 }
 
 /// The file's digests are of everything. These are of some parts, made in one pass when first needed.
 #[derive(Clone)]
-pub(crate) struct Excerpt {
+struct PartialIndex {
     parts: Parts,
     /// In order, with no interval missing between them.
     digests: Vec<Digest>,
@@ -50,7 +50,7 @@ fn span(digest: &Digest) -> Range<u64> {
     digest.first..digest.sums.index + 1
 }
 
-struct Player<'a, V> {
+struct Rereplayer<'a, V> {
     selection: &'a Selection<'a>,
     levels: Levels,
     /// The first interval that has not been played.
@@ -58,7 +58,7 @@ struct Player<'a, V> {
     visit: V,
 }
 
-impl<E, V: FnMut(&Moment) -> Result<(), E>> Player<'_, V> {
+impl<E, V: FnMut(&Moment) -> Result<(), E>> Rereplayer<'_, V> {
     fn play(&mut self, piece: Piece) -> Result<(), E> {
         match piece {
             Piece::Interval(interval) => {
@@ -101,24 +101,24 @@ impl Recording {
     pub(crate) fn replay<E: From<Error>>(
         &self,
         selection: &Selection,
-        grain: Grain,
+        resolution: Resolution,
         visit: impl FnMut(&Moment) -> Result<(), E>,
     ) -> Result<(), E> {
         let range = selection.range.clone();
         if range.is_empty() {
             return Ok(());
         }
-        let is_worth_an_excerpt =
-            !selection.parts.are_all() && (range.start > 0 || matches!(grain, Grain::Within(_)));
-        let excerpt = is_worth_an_excerpt.then(|| self.excerpt(selection)).transpose()?;
-        let mut player = Player { selection, levels: selection.levels(), next: 0, visit };
-        let mut play = |range: Range<u64>, cuts: Option<&[u64]>, detail| match &excerpt {
-            Some(excerpt) => {
-                self.each_piece_of(&excerpt.digests, &range, detail, cuts, &mut |piece| player.play(piece))
+        let is_worth_a_partial_index =
+            !selection.parts.are_all() && (range.start > 0 || matches!(resolution, Resolution::Within(_)));
+        let partial = is_worth_a_partial_index.then(|| self.partial_index(selection)).transpose()?;
+        let mut replayer = Rereplayer { selection, levels: selection.levels(), next: 0, visit };
+        let mut play = |range: Range<u64>, cuts: Option<&[u64]>, detail| match &partial {
+            Some(partial) => {
+                self.each_piece_of(&partial.digests, &range, detail, cuts, &mut |piece| replayer.play(piece))
             }
             None => {
                 let cuts = cuts.filter(|_| selection.parts.are_all());
-                self.each_piece(self.store.roots(), &range, detail, cuts, &mut |piece| player.play(piece))
+                self.each_piece(self.store.roots(), &range, detail, cuts, &mut |piece| replayer.play(piece))
             }
         };
         let detail = detail(selection);
@@ -126,21 +126,21 @@ impl Recording {
         play(
             range.start..range.start + 1,
             None,
-            if matches!(grain, Grain::Sites) { Detail::Sites } else { detail },
+            if matches!(resolution, Resolution::Sites) { Detail::Sites } else { detail },
         )?;
         let rest = range.start + 1..range.end;
-        match grain {
-            Grain::Within(edges) => {
+        match resolution {
+            Resolution::Within(edges) => {
                 // A stored digest knows nothing of stand-ins.
                 let around_stand_ins = selection.stand_ins.iter().flat_map(|(index, _)| [*index, index + 1]);
                 let mut cuts: Vec<_> = edges.iter().copied().chain(around_stand_ins).collect();
                 cuts.sort_unstable();
                 play(rest, Some(&cuts), detail)?;
             }
-            Grain::Intervals => play(rest, None, detail)?,
-            Grain::Sites => play(rest, None, Detail::Sites)?,
+            Resolution::Intervals => play(rest, None, detail)?,
+            Resolution::Sites => play(rest, None, Detail::Sites)?,
         }
-        player.idle_until(range.end)
+        replayer.idle_until(range.end)
     }
 
     /// Like [`Self::each_piece`], with `digests` in place of the stored ones.
@@ -163,30 +163,33 @@ impl Recording {
         self.each_piece(self.store.roots(), &(next..range.end), detail, None, visit)
     }
 
-    /// Brings the selection's excerpt up to date, or makes it.
-    fn excerpt(&self, selection: &Selection) -> Result<Arc<Excerpt>> {
-        let mut kept = lock(&self.memos.excerpts);
+    /// Brings the selection's partial index up to date, or makes it.
+    fn partial_index(&self, selection: &Selection) -> Result<Arc<PartialIndex>> {
+        // Latest last.
+        let memo = self.memos.sums.get::<Vec<Arc<PartialIndex>>>();
+        let mut kept = lock(&memo);
         let known =
-            kept.iter().position(|excerpt| selection.parts.extend(&excerpt.parts)).map(|at| kept.remove(at));
+            kept.iter().position(|partial| selection.parts.extend(&partial.parts)).map(|at| kept.remove(at));
         let (parts, count) = (selection.parts.clone(), self.interval_count());
-        let mut excerpt = known
-            .unwrap_or_else(|| Arc::new(Excerpt { parts: parts.clone(), digests: Vec::new(), made_at: 0 }));
+        let mut partial = known.unwrap_or_else(|| {
+            Arc::new(PartialIndex { parts: parts.clone(), digests: Vec::new(), made_at: 0 })
+        });
         let is_short = self.store.roots().iter().all(|root| root.is_batch())
             && self.store.roots().iter().fold(0u64, |sum, root| sum.saturating_add(root.cost(Table::Heap)))
                 < BLOCK_ROWS;
-        if excerpt.made_at < count && !is_short {
-            let excerpt = Arc::make_mut(&mut excerpt);
-            self.extend_excerpt(&selection.over(0..count), &mut excerpt.digests)?;
-            (excerpt.parts, excerpt.made_at) = (parts, count);
+        if partial.made_at < count && !is_short {
+            let partial = Arc::make_mut(&mut partial);
+            self.extend_partial_index(&selection.over(0..count), &mut partial.digests)?;
+            (partial.parts, partial.made_at) = (parts, count);
         }
-        if kept.len() >= EXCERPTS_KEPT {
+        if kept.len() >= PARTIAL_INDEXES_KEPT {
             kept.remove(0);
         }
-        kept.push(excerpt.clone());
-        Ok(excerpt)
+        kept.push(partial.clone());
+        Ok(partial)
     }
 
-    fn extend_excerpt(&self, selection: &Selection, digests: &mut Vec<Digest>) -> Result<()> {
+    fn extend_partial_index(&self, selection: &Selection, digests: &mut Vec<Digest>) -> Result<()> {
         let mut levels = selection.levels();
         digests.iter().for_each(|digest| levels.skip(digest, selection));
         let next = digests.last().map_or(0, |last| span(last).end);

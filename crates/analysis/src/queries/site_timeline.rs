@@ -7,11 +7,10 @@ use heaplapse_format::index::{Choice, Level, Levels, balance};
 use heaplapse_format::{Result, SiteRow, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::counters::add;
+use super::counters::add;
+use crate::engine::selection::Selection;
+use crate::engine::walk::{Sites, boundaries};
 use crate::memos::lock;
-use crate::selection::Selection;
-use crate::timeline::boundaries;
-use crate::walk::Sites;
 use crate::{Memory, Recording, Scope};
 
 const MOST_WATCHED_ROWS: usize = 1 << 19;
@@ -27,7 +26,7 @@ pub struct SitePoint {
 
 /// The rows of the stacks that were last asked for, so that a chart that moves decodes only what is new.
 #[derive(Default)]
-pub(crate) struct Watched {
+struct Watched {
     memory: Memory,
     stacks: Vec<StackId>,
     /// By the offset of their holder, each with its span.
@@ -117,7 +116,8 @@ impl Recording {
         let selection = self.select(scope);
         let mut stacks: Vec<_> = stacks.iter().copied().filter(|stack| selection.has_stack(*stack)).collect();
         stacks.sort_unstable();
-        let mut watched = lock(&self.memos.watched);
+        let memo = self.memos.sums.get::<Watched>();
+        let mut watched = lock(&memo);
         if (watched.memory, &watched.stacks) != (memory, &stacks) {
             *watched = Watched { memory, stacks: stacks.clone(), ..Watched::default() };
         }

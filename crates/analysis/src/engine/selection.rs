@@ -115,6 +115,10 @@ impl Selection<'_> {
     }
 }
 
+/// A pattern, and the stacks that it matches.
+#[derive(Default)]
+struct LastFilter(Option<(String, Arc<[bool]>)>);
+
 impl Recording {
     pub(crate) fn select(&self, scope: &Scope) -> Selection<'_> {
         let mut processes = vec![scope.processes.is_none(); self.processes().len()];
@@ -149,7 +153,8 @@ impl Recording {
     }
 
     fn filtered(&self, filter: &Regex) -> Arc<[bool]> {
-        let mut last = lock(&self.memos.filter);
+        let memo = self.memos.answers.get::<LastFilter>();
+        let LastFilter(last) = &mut *lock(&memo);
         last.take_if(|(pattern, _)| pattern != filter.as_str());
         last.get_or_insert_with(|| (filter.as_str().into(), self.stacks_matching(filter).into())).1.clone()
     }

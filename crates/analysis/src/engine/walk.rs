@@ -51,6 +51,13 @@ pub(crate) fn fits(span: &Range<u64>, range: &Range<u64>, cuts: &[u64]) -> bool 
     range.start <= span.start && span.end <= range.end && next_cut.is_none_or(|cut| *cut >= span.end)
 }
 
+/// The boundaries that divide `range` as evenly as can be into at most `columns`, both ends included.
+pub(crate) fn boundaries(range: &Range<u64>, columns: usize) -> Vec<u64> {
+    let length = u128::from(range.end - range.start);
+    let columns = length.min(columns as u128);
+    (0..=columns).map(|column| range.start + (length * column / columns.max(1)) as u64).collect()
+}
+
 fn overlapping<'a>(entries: &'a [Entry], range: &Range<u64>) -> impl Iterator<Item = &'a Entry> {
     let later = &entries[entries.partition_point(|entry| entry.range().end <= range.start)..];
     later

@@ -1,13 +1,12 @@
 //! Names a site after the user's own code, by folding away allocators, wrappers, containers and runtimes.
 
-use std::sync::{LazyLock, MutexGuard};
+use std::sync::LazyLock;
 
 use heaplapse_format::{Location, LocationId, StackId};
 use regex::Regex;
-use rustc_hash::FxHashMap;
 
 use crate::memos::lock;
-use crate::{Counters, Frame, Recording, Site, text};
+use crate::{Frame, Recording, text};
 
 /// Allocators and their well-known wrappers. A trailing `*` stands for any ending.
 const ALLOCATORS: &str = "\
@@ -160,73 +159,42 @@ fn is_allocator(function: &str) -> bool {
         || plain.bytes().next().is_some_and(|byte| PATTERNS[usize::from(byte)].iter().any(matches))
 }
 
-/// The sites whose stacks end in one line of the user's code.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Group<'a> {
-    /// `None` for the one site of a recording without stacks.
-    pub frame: Option<Frame<'a>>,
-    /// In the order in which the sites were given.
-    pub stacks: Vec<StackId>,
-    pub counters: Counters,
+/// A location, and one of the frames at it.
+pub(crate) type Place = (LocationId, u16);
+
+impl Ranks {
+    /// The place of a stack's [`Recording::site_frame`].
+    pub(crate) fn best(&mut self, recording: &Recording, stack: StackId, folding: &Folding) -> Option<Place> {
+        let ranked = recording.locations_of(stack).filter_map(|id| {
+            let rank_frames = || recording.frames_at(id).map(|frame| folding.rank(&frame));
+            let best = &mut self.best[id.index()];
+            *best = best.or_else(|| first_highest(rank_frames().zip(0..)));
+            best.map(|(rank, at)| (rank, (id, at)))
+        });
+        first_highest(ranked).map(|(_, place)| place)
+    }
 }
 
 impl Recording {
     /// The frame that a site is named after: the innermost that does not fold, or else the most telling.
     pub fn site_frame(&self, stack: StackId, folding: &Folding) -> Option<Frame<'_>> {
-        self.best_frame(stack, folding, &mut self.ranks(folding)).and_then(|place| self.frame_in(place))
+        self.frame_in(self.with_ranks(folding, |ranks| ranks.best(self, stack, folding))?)
     }
 
-    fn frame_in(&self, (location, at): (LocationId, u16)) -> Option<Frame<'_>> {
+    pub(crate) fn frame_in(&self, (location, at): Place) -> Option<Frame<'_>> {
         self.frames_at(location).nth(at.into())
     }
 
-    fn ranks(&self, folding: &Folding) -> MutexGuard<'_, Ranks> {
-        let (mut ranks, wrappers) = (lock(&self.memos.ranks), folding.wrappers.iter().map(Regex::as_str));
+    pub(crate) fn with_ranks<T>(&self, folding: &Folding, read: impl FnOnce(&mut Ranks) -> T) -> T {
+        let memo = self.memos.answers.get::<Ranks>();
+        let mut ranks = lock(&memo);
+        let wrappers = folding.wrappers.iter().map(Regex::as_str);
         if ranks.best.is_empty() || !ranks.wrappers.iter().eq(wrappers.clone()) {
             *ranks = Ranks {
                 wrappers: wrappers.map(String::from).collect(),
                 best: vec![None; self.defined.locations.len()],
             };
         }
-        ranks
-    }
-
-    fn best_frame(&self, stack: StackId, folding: &Folding, ranks: &mut Ranks) -> Option<(LocationId, u16)> {
-        let ranked = self.locations_of(stack).filter_map(|id| {
-            let best = &mut ranks.best[id.index()];
-            *best =
-                best.or_else(|| first_highest(self.frames_at(id).map(|frame| folding.rank(&frame)).zip(0..)));
-            best.map(|(rank, at)| (rank, (id, at)))
-        });
-        first_highest(ranked).map(|(_, place)| place)
-    }
-
-    /// Groups sites by their [`Self::site_frame`]'s function, file and line, in order of first appearance.
-    pub fn group_sites(&self, sites: &[Site], folding: &Folding) -> Vec<Group<'_>> {
-        let mut ranks = self.ranks(folding);
-        let (mut groups, mut by_place, mut by_name) =
-            (Vec::new(), FxHashMap::default(), FxHashMap::default());
-        for site in sites {
-            let place = self.best_frame(site.stack, folding, &mut ranks);
-            // Names are slow to hash, and most sites share their place with others.
-            let at = *by_place.entry(place).or_insert_with(|| {
-                let frame = place.and_then(|place| self.frame_in(place));
-                let name = frame.map(|frame| {
-                    (
-                        frame.function,
-                        frame.file,
-                        frame.line,
-                        frame.function.is_none().then_some(frame.location),
-                    )
-                });
-                *by_name.entry(name).or_insert_with(|| {
-                    groups.push(Group { frame, stacks: Vec::new(), counters: Counters::default() });
-                    groups.len() - 1
-                })
-            });
-            groups[at].stacks.push(site.stack);
-            groups[at].counters += site.counters;
-        }
-        groups
+        read(&mut ranks)
     }
 }

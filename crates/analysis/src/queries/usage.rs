@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use heaplapse_format::index::{Choice, Detail, High, balance};
 use heaplapse_format::{Error, ProcessId, Result, StackId};
 
-use crate::counters::add;
-use crate::ledger::{Cursor, Ledger};
+use super::counters::add;
+use crate::engine::prefix_sums::{Cursor, PrefixSums};
+use crate::engine::replay::Resolution;
+use crate::engine::selection::Selection;
 use crate::memos::lock;
-use crate::replay::Grain;
-use crate::selection::Selection;
 use crate::{Counters, Memory, Recording, Scope};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +48,10 @@ impl Usage {
     }
 }
 
+/// A caller and the findings both ask for it.
+#[derive(Default)]
+struct LastHeapUsage(Option<(Scope, Usage)>);
+
 /// The cursors at the peaks are kept for the next query if they are no more than this.
 const MOST_KEPT_PEAKS: usize = 8;
 
@@ -75,7 +79,8 @@ impl Recording {
         if memory != Memory::Heap {
             return self.add_up(scope, memory);
         }
-        let mut last = lock(&self.memos.heap_usage);
+        let memo = self.memos.answers.get::<LastHeapUsage>();
+        let LastHeapUsage(last) = &mut *lock(&memo);
         let known = match last.take().filter(|(known, _)| known == scope) {
             Some(known) => known,
             None => (scope.clone(), self.add_up(scope, memory)?),
@@ -87,10 +92,12 @@ impl Recording {
         let selection = self.select(scope);
         let range = selection.range.clone();
         let (mut highest, peaks) = self.peaks(scope, &selection, memory)?;
-        let mut ledger = lock(&self.memos.ledgers[memory as usize]);
-        let (before, after) = (ledger.at(self, memory, range.start)?, ledger.at(self, memory, range.end)?);
-        let mut sites = vec![Counters::default(); ledger.len()];
-        self.add_at_peaks(&mut ledger, &selection, memory, &peaks, &mut sites)?;
+        let memo = self.memos.sums.get::<[PrefixSums; 2]>();
+        let prefix_sums = &mut lock(&memo)[memory as usize];
+        let (before, after) =
+            (prefix_sums.at(self, memory, range.start)?, prefix_sums.at(self, memory, range.end)?);
+        let mut sites = vec![Counters::default(); prefix_sums.len()];
+        self.add_at_peaks(prefix_sums, &selection, memory, &peaks, &mut sites)?;
 
         let mut usage = Usage::default();
         let is_measured = memory == Memory::Heap || self.header().measured.mappings;
@@ -101,7 +108,7 @@ impl Recording {
             let running = selection.counts(id, range.end);
             let leaks = running || (lived && range.end == self.interval_count());
             let mut sum = Counters::default();
-            for slot in ledger.slots(id, &selection) {
+            for slot in prefix_sums.slots(id, &selection) {
                 let (old, new) = (before.sums(slot), after.sums(slot));
                 let counters = Counters {
                     allocations: new.allocations.wrapping_sub(old.allocations),
@@ -112,7 +119,7 @@ impl Recording {
                     live_bytes: if running { balance(new.net_bytes) } else { 0 },
                     peak_bytes: 0,
                 };
-                sites[ledger.site(slot)] += counters;
+                sites[prefix_sums.site(slot)] += counters;
                 sum += counters;
             }
             usage.totals += sum;
@@ -129,7 +136,7 @@ impl Recording {
                 || usage.processes.iter().any(|process| process.counters.is_some()));
         (usage.totals.peak_bytes, usage.peak_ns) = (highest.bytes, peak_ns(highest));
         let sites = sites.into_iter().enumerate().map(|(site, counters)| Site {
-            stack: ledger.stack(site),
+            stack: prefix_sums.stack(site),
             counters: Counters { peak_bytes: balance(counters.peak_bytes), ..counters },
         });
         usage.sites = sites.filter(|site| site.counters != Counters::default()).collect();
@@ -142,7 +149,7 @@ impl Recording {
     /// The highest sum at an interval's end, and the peak of each process by id.
     fn peaks(&self, scope: &Scope, selection: &Selection, memory: Memory) -> Result<(High, Vec<Peak>)> {
         let (mut highest, mut peaks) = (High::default(), vec![Peak::default(); self.processes().len()]);
-        self.replay(selection, Grain::Within(&[]), |moment| {
+        self.replay(selection, Resolution::Within(&[]), |moment| {
             for highs in &moment.digest.processes {
                 let peak = &mut peaks[highs.process.index()];
                 peak.at_end.raise(memory.choose(highs.ends.live, highs.ends.mapped));
@@ -159,7 +166,7 @@ impl Recording {
     /// Adds what each site held at each process's peak to its `peak_bytes`, as a wrapped balance.
     fn add_at_peaks(
         &self,
-        ledger: &mut Ledger,
+        prefix_sums: &mut PrefixSums,
         selection: &Selection,
         memory: Memory,
         peaks: &[Peak],
@@ -174,9 +181,9 @@ impl Recording {
         for together in &moments {
             let index = index_of(&together[0]);
             if moments.len() <= MOST_KEPT_PEAKS {
-                cursor = ledger.at(self, memory, index + 1)?;
+                cursor = prefix_sums.at(self, memory, index + 1)?;
             } else {
-                ledger.seek(self, memory, &mut cursor, index + 1)?;
+                prefix_sums.seek(self, memory, &mut cursor, index + 1)?;
             }
             let mut offsets = Vec::new();
             if together.iter().any(|id| peaks[id.index()].is_brief()) {
@@ -188,16 +195,16 @@ impl Recording {
                     {
                         let process = selection.owner(row.thread);
                         if peaks[process.index()].is_brief() && together.binary_search(&process).is_ok() {
-                            offsets.push((ledger.slot(self, row), row.peak_offset.cast_unsigned()));
+                            offsets.push((prefix_sums.slot(self, row), row.peak_offset.cast_unsigned()));
                         }
                     }
                     Ok::<_, Error>(())
                 })?;
             }
-            sites.resize(ledger.len(), Counters::default());
-            let slots = together.iter().flat_map(|id| ledger.slots(*id, selection));
+            sites.resize(prefix_sums.len(), Counters::default());
+            let slots = together.iter().flat_map(|id| prefix_sums.slots(*id, selection));
             for (slot, bytes) in slots.map(|slot| (slot, cursor.sums(slot).net_bytes)).chain(offsets) {
-                add(&mut sites[ledger.site(slot)].peak_bytes, bytes);
+                add(&mut sites[prefix_sums.site(slot)].peak_bytes, bytes);
             }
         }
         Ok(())

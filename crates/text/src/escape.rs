@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use heaplapse_analysis::text;
+use crate::visible;
 
 /// One CSV field. What a spreadsheet would run as a formula gets an apostrophe in front.
 pub fn csv(field: &str) -> Cow<'_, str> {
-    let mut field = text::visible(field);
+    let mut field = visible(field);
     if field.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
         field = format!("'{field}").into();
     }
@@ -17,7 +17,7 @@ pub fn csv(field: &str) -> Cow<'_, str> {
 /// Text for an HTML element or a quoted attribute.
 pub fn html(content: &str) -> Cow<'_, str> {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.into_iter().fold(text::visible(content), |content, (c, entity)| {
+    entities.into_iter().fold(visible(content), |content, (c, entity)| {
         if content.contains(c) { content.replace(c, entity).into() } else { content }
     })
 }

@@ -8,9 +8,9 @@ use heaplapse_format::index::{Choice, Detail, Entry, Table};
 use heaplapse_format::{Bucket, Error, Mode, ProcessId, Result, SiteSizeRow, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::counters::add;
+use super::counters::add;
+use crate::engine::replay::Resolution;
 use crate::memos::lock;
-use crate::replay::Grain;
 use crate::{Recording, Scope};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,7 +48,7 @@ impl Histogram {
 
 /// The whole run's sizes by site, as far as the file has been read.
 #[derive(Default)]
-pub(crate) struct SiteSizeSums {
+struct SiteSizeSums {
     rows: Arc<FxHashMap<SiteSizeKey, (u64, u64)>>,
     unseen_from: u64,
 }
@@ -76,7 +76,7 @@ impl Recording {
         }
         let selection = self.select(scope);
         let mut classes = BTreeMap::new();
-        self.replay(&selection, Grain::Within(&[]), |moment| {
+        self.replay(&selection, Resolution::Within(&[]), |moment| {
             for row in &moment.digest.sums.sizes {
                 count(classes.entry(row.bucket).or_default(), row.allocations, row.bytes);
             }
@@ -124,7 +124,9 @@ impl Recording {
 
     /// Visits the sizes of the sites in scope, in no order. [`Self::site_sizes_note`] applies.
     pub fn each_site_size(&self, scope: &Scope, mut visit: impl FnMut(&SiteSizeRow)) -> Result<()> {
-        let (selection, mut sums) = (self.select(scope), lock(&self.memos.site_sizes));
+        let selection = self.select(scope);
+        let memo = self.memos.sums.get::<SiteSizeSums>();
+        let mut sums = lock(&memo);
         if let Err(error) = self.catch_up(self.store.roots(), &mut sums) {
             *sums = SiteSizeSums::default();
             return Err(error);

@@ -9,8 +9,8 @@ use heaplapse_format::index::Choice;
 use heaplapse_format::{ProcessId, Result, SiteRow, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::selection::Selection;
-use crate::walk::Sites;
+use super::selection::Selection;
+use super::walk::Sites;
 use crate::{Memory, Recording};
 
 const KEPT_BYTES: usize = 64 << 20;
@@ -55,7 +55,7 @@ impl Cursor {
 
 /// Gives each pair of thread and stack a slot as it is met.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct PrefixSums {
     keys: Vec<(ThreadId, StackId)>,
     /// By stack. Most have only this one, which then takes no hashing to find.
     first_slots: Vec<u32>,
@@ -65,7 +65,7 @@ pub(crate) struct Ledger {
     kept: Vec<Cursor>,
 }
 
-impl Ledger {
+impl PrefixSums {
     pub(crate) fn len(&self) -> usize {
         self.keys.len()
     }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use heaplapse_format::index::Table;
-use heaplapse_format::{Interval, Labels, Mode, ProcessId, SiteRow, ThreadId};
+use heaplapse_format::{Interval, Labels, ProcessId, SiteRow, ThreadId};
 use regex::Regex;
 
-use crate::{ProcessInfo, Recording, text, units};
+use crate::{ProcessInfo, Recording};
 
 /// The default is everything, and each part that is set narrows it.
 #[derive(Clone, Debug, Default)]
@@ -113,42 +113,5 @@ impl Recording {
     pub(crate) fn lived_in(&self, range: &Range<u64>, start_ns: u64, end_ns: Option<u64>) -> bool {
         (range.end == self.interval_count() || start_ns < self.boundary_ns(range.end))
             && (range.start == 0 || end_ns.is_none_or(|end| end > self.boundary_ns(range.start)))
-    }
-
-    /// Names the part of a scope that nothing in the recording matches, if there is one.
-    pub fn why_empty(&self, scope: &Scope) -> Option<String> {
-        let selection = self.select(scope);
-        let no_process = |part: Scope| self.select(&part).processes().next().is_none();
-        let all = Scope::default;
-        let reason = if self.processes().is_empty() {
-            "no process was recorded".into()
-        } else if scope.from_ns.is_some_and(|from| from >= self.duration_ns()) && selection.range.is_empty() {
-            format!("the recording ends at {}, before the range starts", units::time(self.duration_ns()))
-        } else if scope.has_time_range() && selection.range.is_empty() {
-            "the time range is empty".into()
-        } else if let Some(pid) = scope.pid.filter(|_| no_process(Scope { pid: scope.pid, ..all() })) {
-            format!("no process has the pid {pid}")
-        } else if let Some(host) =
-            scope.host.as_ref().filter(|_| no_process(Scope { host: scope.host.clone(), ..all() }))
-        {
-            format!("no process ran on the host {host}")
-        } else if no_process(Scope { labels: scope.labels.clone(), ..all() }) {
-            let labels: Vec<_> = scope.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            format!("no process is labelled {}", labels.join(" and "))
-        } else if selection.processes().next().is_none() {
-            match &scope.thread {
-                Some(ThreadChoice::NameOrTid(name)) => {
-                    format!("no thread in scope has the name or tid {name}")
-                }
-                _ => "no process matches every part of the scope".into(),
-            }
-        } else if scope.filter.is_some() && self.header().mode != Mode::Stacks {
-            "a filter needs stacks, which this recording's mode left out".into()
-        } else if selection.parts.stacks.is_some_and(|stacks| !stacks.contains(&true)) {
-            format!("no function, file or module matches {}", scope.filter.as_ref()?)
-        } else {
-            return None;
-        };
-        Some(text::visible(&reason).into_owned())
     }
 }

@@ -1,0 +1,27 @@
+//! The questions that every output asks, so that no two can disagree.
+//!
+//! Each file adds methods to [`Recording`](crate::Recording) that take a [`Scope`](crate::Scope), and defines
+//! the types that they return. A *site* is one whole call stack that allocated.
+//!
+//! | File | Question |
+//! |---|---|
+//! | `usage` | Who allocated what? The `counters` of a scope, its processes and its sites |
+//! | `groups` | Which sites come from one line of the user's code? |
+//! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals |
+//! | `sizes` | How large were the blocks? |
+//! | `timeline` | How did the totals move? |
+//! | `site_timeline` | How did a few sites move, column by column? |
+//! | `history` | What did every site hold at a few moments? |
+//! | `workers` | How do a job's ranks or tasks compare? |
+//! | `emptiness` | Why does a scope hold nothing? |
+
+pub(crate) mod activity;
+pub(crate) mod counters;
+mod emptiness;
+pub(crate) mod groups;
+pub(crate) mod history;
+pub(crate) mod site_timeline;
+pub(crate) mod sizes;
+pub(crate) mod timeline;
+pub(crate) mod usage;
+pub(crate) mod workers;
