@@ -23,7 +23,7 @@ pub use heaplapse_format::{Error, Result};
 pub use heaplapse_text::units;
 pub use naming::folding::Folding;
 pub use naming::frames::Frame;
-pub use naming::short_name::short_name;
+pub use naming::short_name::{after_namespace, short_name};
 pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, ThreadActivity, Vitals};
 pub use queries::counters::{Counters, Io, Traffic};
 pub use queries::groups::Group;

@@ -109,6 +109,11 @@ impl Recording {
         self.boundary_ns(range.start)..self.boundary_ns(range.end)
     }
 
+    /// Whether a scope reaches the program's exit, so that what is live at its end has leaked.
+    pub fn ends_at_exit(&self, scope: &Scope) -> bool {
+        self.has_ended() && self.span_ns(scope).end == self.duration_ns()
+    }
+
     /// Whether something that lived from `start_ns` to `end_ns` did so during these intervals.
     pub(crate) fn lived_in(&self, range: &Range<u64>, start_ns: u64, end_ns: Option<u64>) -> bool {
         (range.end == self.interval_count() || start_ns < self.boundary_ns(range.end))

@@ -17,6 +17,25 @@ pub(crate) fn without_arguments(function: &str) -> Cow<'_, str> {
     shorten(function, false)
 }
 
+/// What follows a name's first `::`. One within brackets belongs to another name, and so does one in the type
+/// that a conversion operator is named after.
+pub fn after_namespace(name: &str) -> Option<&str> {
+    let mut rest = name;
+    while let Some(first) = rest.chars().next() {
+        if let Some(after) = rest.strip_prefix("::") {
+            return Some(after);
+        }
+        let word = rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_').count();
+        let length = match operator_length(rest) {
+            Some(length) => length,
+            None if matches!(first, '<' | '(' | '[' | '{') => bracket_length(rest)?,
+            None => word.max(first.len_utf8()),
+        };
+        rest = &rest[length..];
+    }
+    None
+}
+
 fn shorten(function: &str, marks_arguments: bool) -> Cow<'_, str> {
     if !function.contains(['<', '(', '[', ' ']) {
         return function.into();
@@ -113,7 +132,22 @@ fn bracket_length(text: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::short_name;
+    use super::*;
+
+    #[test]
+    fn a_namespace_is_never_within_brackets() {
+        for (name, rest) in [
+            ("app::Pool<std::string>::grow", Some("Pool<std::string>::grow")),
+            ("Pool<std::string>::grow", Some("grow")),
+            ("<fn() -> a::B as c::D>::call", Some("call")),
+            ("operator<<::{lambda}", Some("{lambda}")),
+            ("parse<json::Value>", None),
+            ("operator std::string", None),
+            ("broken<a::b", None),
+        ] {
+            assert_eq!(after_namespace(name), rest, "{name}");
+        }
+    }
 
     #[test]
     fn names_keep_what_a_person_would_say() {

@@ -41,9 +41,7 @@ impl Export<'_> {
 
     /// Memory that is live is a leak only if the program has ended.
     pub(super) fn leaked_title(&self) -> &'static str {
-        let recording = self.recording;
-        let ended = recording.has_ended() && recording.span_ns(self.scope).end == recording.duration_ns();
-        if ended { "Live at exit" } else { "Live at the end" }
+        if self.recording.ends_at_exit(self.scope) { "Live at exit" } else { "Live at the end" }
     }
 
     pub(super) fn tiles(&self) -> Value {

@@ -59,9 +59,7 @@ pub(super) fn mapped(report: &Report, out: &mut impl Write) -> io::Result<()> {
 
 /// What is live is called leaked only where the program has had its chance to free it.
 fn left_name(report: &Report) -> &'static str {
-    let recording = report.recording;
-    let reaches_end = recording.span_ns(report.scope).end == recording.duration_ns();
-    if reaches_end && recording.has_ended() { "leaked" } else { "live at end" }
+    if report.recording.ends_at_exit(report.scope) { "leaked" } else { "live at end" }
 }
 
 fn sites(
