@@ -4,10 +4,10 @@ use std::io::{self, Read, Write};
 
 use crate::codec::{Packer, Unpacker, put_varint};
 use crate::error::{Checked, Fault, ensure};
+use crate::stored::{self, Version};
 use crate::{Error, Header, Result};
 
 const MAGIC: &[u8; 8] = b"\x89LAPSE\r\n";
-const VERSION: u8 = 1;
 const PREAMBLE_BYTES: u64 = MAGIC.len() as u64 + 1;
 const MAX_PAYLOAD_BYTES: usize = 128 << 20;
 /// Bincode's containers take up to 24 times the bytes that describe them.
@@ -20,14 +20,18 @@ pub(crate) const NODE: u8 = b'N';
 pub(crate) const TRAILER: u8 = b'T';
 
 /// Ties a chunk to its place in its file, so that one that was moved, lost or taken from another
-/// recording is found out. It is the header's checksum, and 0 for the header itself.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Seal(u32);
+/// recording is found out, and so that each knows how it is to be decoded.
+#[derive(Clone, Copy)]
+pub(crate) struct Seal {
+    version: Version,
+    /// 0 for the header itself.
+    header_checksum: u32,
+}
 
 impl Seal {
     fn checksum(self, offset: u64, head: &[u8], payload: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        [&self.0.to_le_bytes()[..], &offset.to_le_bytes(), head, payload]
+        [&self.header_checksum.to_le_bytes()[..], &offset.to_le_bytes(), head, payload]
             .iter()
             .for_each(|part| hasher.update(part));
         hasher.finalize()
@@ -35,6 +39,7 @@ impl Seal {
 }
 
 pub(crate) struct Chunk {
+    pub(crate) version: Version,
     pub(crate) kind: u8,
     pub(crate) offset: u64,
     /// The offset of the next chunk.
@@ -70,6 +75,7 @@ impl Chunk {
         }
         payload.truncate(length);
         Ok(Some(Self {
+            version: seal.version,
             kind: head[0],
             offset,
             end: offset + (head.len() + length + 4) as u64,
@@ -87,21 +93,22 @@ impl Chunk {
 pub(crate) fn read_header(input: &mut impl Read) -> Result<(Header, Seal, u64)> {
     let mut start = Vec::new();
     input.take(PREAMBLE_BYTES).read_to_end(&mut start)?;
-    match start.strip_prefix(MAGIC) {
+    let version = match start.strip_prefix(MAGIC) {
         None if start.is_empty() => return Err(Error::Empty),
-        Some(&[VERSION]) => {}
-        Some(&[version]) if version > VERSION => return Err(Error::Newer(version)),
+        Some(&[version]) => Version::of(version)?,
         _ if MAGIC.starts_with(&start) => return Err(Error::Cut { offset: 0 }),
         _ => return Err(Error::Foreign),
-    }
-    let chunk =
-        Chunk::read(input, PREAMBLE_BYTES, Seal::default())?.ok_or(Error::Cut { offset: PREAMBLE_BYTES })?;
+    };
+    let seal = Seal { version, header_checksum: 0 };
+    let chunk = Chunk::read(input, PREAMBLE_BYTES, seal)?.ok_or(Error::Cut { offset: PREAMBLE_BYTES })?;
     let header = chunk.decode(|payload| {
         ensure(chunk.kind == HEADER, "the header is missing")?;
-        let header: Header = from_bincode(payload)?;
+        let header = match version {
+            Version::One => Header::from(from_bincode::<stored::Header>(payload)?),
+        };
         ensure(header.interval_ns > 0, "the interval is zero").map(|()| header)
     })?;
-    Ok((header, Seal(chunk.checksum), chunk.end))
+    Ok((header, Seal { header_checksum: chunk.checksum, ..seal }, chunk.end))
 }
 
 /// A frame that holds `value` as bincode.
@@ -130,10 +137,12 @@ pub(crate) struct Appender<W> {
 }
 
 impl<W: Write> Appender<W> {
-    pub(crate) fn start(out: W, header: &Header) -> io::Result<Self> {
-        let unsent = [&MAGIC[..], &[VERSION]].concat();
-        let mut appender = Self { out, seal: Seal::default(), written: 0, unsent, failure: None };
-        appender.seal = Seal(appender.frame(HEADER, &to_bincode(header)?)?);
+    pub(crate) fn start(out: W, header: Header) -> io::Result<Self> {
+        let seal = Seal { version: Version::NEWEST, header_checksum: 0 };
+        let unsent = [&MAGIC[..], &[seal.version as u8]].concat();
+        let mut appender = Self { out, seal, written: 0, unsent, failure: None };
+        appender.seal.header_checksum =
+            appender.frame(HEADER, &to_bincode(&stored::Header::from(header))?)?;
         appender.send().map(|()| appender)
     }
 

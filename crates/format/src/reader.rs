@@ -8,9 +8,21 @@ use std::path::Path;
 use crate::chunk::{self, Chunk, Seal};
 use crate::codec::{Batch, Catalog, Dictionary};
 use crate::error::{Checked, ensure};
+use crate::extras::Extra;
 use crate::index::Detail;
-use crate::summary::Trailer;
+use crate::trailer::Trailer;
 use crate::{End, Header, Interval, ProcessEnd, Record, Result, SiteSizeRow};
+
+/// What [`Reader::next_item`] gives.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Item {
+    Record(Record),
+    /// One that belongs to an interval comes before that interval's record.
+    Extra(Extra),
+    /// Something from a later release was skipped.
+    Unknown,
+}
 
 /// An iterator over the sound part of a recording.
 ///
@@ -26,16 +38,17 @@ pub struct Reader<R: Read> {
     next_index: u64,
     catalog: Catalog,
     dictionary: Dictionary,
-    ready: VecDeque<Record>,
+    ready: VecDeque<Item>,
     done: bool,
 }
 
 /// What one chunk holds.
 #[derive(Default)]
 pub(crate) struct Contents {
-    pub(crate) definitions: Vec<Record>,
+    pub(crate) definitions: Vec<Item>,
     pub(crate) process_ends: Vec<(ProcessEnd, u64)>,
     pub(crate) intervals: Vec<Interval>,
+    series: Vec<(u64, Extra)>,
     site_sizes: Vec<SiteSizeRow>,
     end: Option<End>,
 }
@@ -62,6 +75,22 @@ impl<R: Read> Reader<R> {
         self.position
     }
 
+    /// Like [`Iterator::next`], with all that is no [`Record`] too.
+    pub fn next_item(&mut self) -> Option<Result<Item>> {
+        if self.done {
+            return None;
+        }
+        let item = self.read().transpose();
+        self.done = matches!(item, None | Some(Err(_) | Ok(Item::Record(Record::End(_)))));
+        item
+    }
+
+    /// For after [`Record::End`]: it is an error if the input goes on.
+    pub fn check_end(&mut self) -> Result<()> {
+        let more = self.input.read(&mut [0])?;
+        ensure(more == 0, "there is more after its end").map_err(|fault| fault.at(self.position))
+    }
+
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
     }
@@ -69,45 +98,56 @@ impl<R: Read> Reader<R> {
     pub(crate) fn next_chunk(&mut self, detail: Detail) -> Result<Option<Contents>> {
         let Some(chunk) = Chunk::read(&mut self.input, self.position, self.seal)? else { return Ok(None) };
         let contents = match chunk.kind {
-            chunk::BATCH => chunk.decode(|payload| self.batch(payload, detail))?,
+            chunk::BATCH => {
+                chunk.decode(|payload| self.batch(Batch::parse(chunk.version, payload)?, detail))?
+            }
             chunk::TRAILER => Contents { end: Some(Trailer::decode(&chunk)?.end()), ..Contents::default() },
-            _ => Contents::default(),
+            chunk::SUMS | chunk::NODE => Contents::default(),
+            _ => Contents { definitions: vec![Item::Unknown], ..Contents::default() },
         };
         self.position = chunk.end;
         Ok(Some(contents))
     }
 
-    fn batch(&mut self, payload: &[u8], detail: Detail) -> Checked<Contents> {
-        let (batch, mut definitions) = (Batch::parse(payload)?, Vec::new());
+    fn batch(&mut self, batch: Batch, detail: Detail) -> Checked<Contents> {
+        let mut definitions = Vec::new();
         let range = &batch.outline.range;
         ensure(
             std::mem::replace(&mut self.next_index, range.end) <= range.start,
             "intervals are out of order",
         )?;
         let process_ends = batch
-            .definitions(&mut self.dictionary)?
-            .admit(&mut self.catalog, |record| definitions.push(record))?;
+            .definitions(&mut self.dictionary, &mut self.catalog)?
+            .admit(&mut self.catalog, |item| definitions.push(item))?;
         let (intervals, site_sizes) = batch.rows(detail, &self.catalog)?;
-        Ok(Contents { definitions, process_ends, intervals, site_sizes, end: None })
+        let series = batch.series(None, &self.catalog)?;
+        Ok(Contents { definitions, process_ends, intervals, series, site_sizes, end: None })
     }
 
-    fn read(&mut self) -> Result<Option<Record>> {
+    fn read(&mut self) -> Result<Option<Item>> {
         while self.ready.is_empty() {
             let Some(mut contents) = self.next_chunk(Detail::SiteSizes)? else { return Ok(None) };
             self.ready = contents.definitions.into();
             // A process's end follows its last interval directly, which is where a writer needs it.
             contents.process_ends.sort_by_key(|(_, last_index)| *last_index);
             let mut ends = contents.process_ends.into_iter().peekable();
+            contents.series.sort_by_key(|(index, _)| *index);
+            let mut series = contents.series.into_iter().peekable();
+            let end_item = |(end, _)| Item::Record(Record::ProcessEnd(end));
             for interval in contents.intervals {
                 let ended =
                     std::iter::from_fn(|| ends.next_if(|(_, last_index)| *last_index < interval.index));
-                self.ready.extend(ended.map(|(end, _)| Record::ProcessEnd(end)));
-                self.ready.push_back(Record::Interval(interval));
+                self.ready.extend(ended.map(end_item));
+                while let Some((_, extra)) = series.next_if(|(index, _)| *index <= interval.index) {
+                    self.ready.push_back(Item::Extra(extra));
+                }
+                self.ready.push_back(Item::Record(Record::Interval(interval)));
             }
-            self.ready.extend(ends.map(|(end, _)| Record::ProcessEnd(end)));
-            self.ready
-                .extend((!contents.site_sizes.is_empty()).then_some(Record::SiteSizes(contents.site_sizes)));
-            self.ready.extend(contents.end.map(Record::End));
+            self.ready.extend(ends.map(end_item));
+            if !contents.site_sizes.is_empty() {
+                self.ready.push_back(Item::Record(Record::SiteSizes(contents.site_sizes)));
+            }
+            self.ready.extend(contents.end.map(Record::End).map(Item::Record));
         }
         // Many readers may be open, each resting at an interval with its definitions long passed on.
         if self.ready.len() < self.ready.capacity() / 16 {
@@ -121,11 +161,12 @@ impl<R: Read> Iterator for Reader<R> {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.done {
-            return None;
+        loop {
+            match self.next_item()? {
+                Ok(Item::Record(record)) => return Some(Ok(record)),
+                Ok(_) => {}
+                Err(error) => return Some(Err(error)),
+            }
         }
-        let item = self.read().transpose();
-        self.done = matches!(item, None | Some(Err(_) | Ok(Record::End(_))));
-        item
     }
 }

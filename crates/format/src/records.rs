@@ -4,6 +4,8 @@
 //! which their definitions appear, and a definition comes before its first use. Times are
 //! nanoseconds since [`Header::start_unix_ns`]. Text from the recorded program is valid UTF-8 (other
 //! bytes are spelled `\xNN`) but may hold control characters.
+//!
+//! No file depends on how the types here encode with bincode: `stored.rs` has the layout.
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,11 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::{Result, chunk};
+use crate::chunk::{self, Chunk};
+use crate::{Error, Result};
+
+/// For reading a file from start to end.
+const SCAN_BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) enum Source {
     File(File),
@@ -36,6 +40,22 @@ impl Source {
 
     pub(crate) fn at(&self, offset: u64) -> impl Read {
         BufReader::with_capacity(1_024, Tail { source: self, offset })
+    }
+
+    /// Whether every chunk up to a trailer has its checksum, and that trailer ends the file. It decodes
+    /// only the header. `progress` is told the offset reached.
+    pub(crate) fn is_intact(&self, progress: &mut dyn FnMut(u64)) -> Result<bool> {
+        let input = &mut BufReader::with_capacity(SCAN_BUFFER_BYTES, Tail { source: self, offset: 0 });
+        let (_, seal, mut offset) = chunk::read_header(input)?;
+        loop {
+            match Chunk::read(input, offset, seal) {
+                Ok(Some(chunk)) if chunk.kind == chunk::TRAILER => return Ok(chunk.end == self.len()?),
+                Ok(Some(chunk)) => offset = chunk.end,
+                Ok(None) | Err(Error::Cut { .. } | Error::Damaged { .. }) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+            progress(offset);
+        }
     }
 }
 

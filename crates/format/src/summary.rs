@@ -1,13 +1,15 @@
-//! The few figures that describe a whole run, and the trailer that keeps them at the end of its file.
+//! The few figures that describe a whole run, which its trailer keeps.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Write};
 use std::path::Path;
 
-use crate::chunk::{self, Appender, Chunk, Seal, from_bincode, to_bincode};
-use crate::index::{Detail, Digest, Levels, StoredEntry, balance};
+use crate::chunk;
+use crate::extras::Extras;
+use crate::index::{Detail, Digest, Levels, balance};
 use crate::source::Source;
-use crate::{End, Error, Exit, Header, Labels, Reader, Record, Result};
+use crate::stored::Totals;
+use crate::trailer::Trailer;
+use crate::{End, Error, Exit, Header, Item, Labels, Reader, Record, Result};
 
 /// More process labels than this are left out of a summary.
 const MAX_LABEL_BYTES: usize = 64 << 10;
@@ -68,26 +70,40 @@ impl Gaps {
     }
 }
 
-/// Reads only the two ends of a finished file, and all of one that was cut short.
+/// Checks every checksum, but decodes only the two ends of a file that is finished and sound.
 pub fn read_summary(path: &Path) -> Result<Summary> {
+    read_summary_with_extras(path).map(|(summary, _)| summary)
+}
+
+/// The extras are those of [`Place::Summary`](crate::extras::Place).
+pub fn read_summary_with_extras(path: &Path) -> Result<(Summary, Extras)> {
     let source = Source::open(path)?;
     let (header, seal, _) = chunk::read_header(&mut source.at(0))?;
-    if let Some((trailer, _)) = Trailer::find(&source, seal) {
-        return Ok(trailer.totals.summary(header, true, trailer.gaps));
+    if let Some((trailer, _)) = Trailer::find(&source, seal)
+        && source.is_intact(&mut |_| {})?
+    {
+        return Ok((trailer.totals.summary(header, true, trailer.gaps), trailer.extras));
     }
     let mut reader = Reader::new(source.at(0))?;
     let (mut totals, mut gaps, mut levels) = (Totals::default(), Gaps::default(), Levels::default());
+    let mut extras = Extras::default();
     loop {
         let contents = match reader.next_chunk(Detail::Threads) {
             Ok(Some(contents)) => contents,
             Ok(None) | Err(Error::Damaged { .. } | Error::Cut { .. }) => {
-                return Ok(totals.summary(header, false, gaps));
+                return Ok((totals.summary(header, false, gaps), extras));
             }
             Err(error) => return Err(error),
         };
-        for record in &contents.definitions {
-            totals.note(record);
-            gaps.note(record);
+        for item in contents.definitions {
+            match item {
+                Item::Record(record) => {
+                    totals.note(&record);
+                    gaps.note(&record);
+                }
+                Item::Extra(extra) if extra.is_of_summary() => extras.add(extra),
+                _ => {}
+            }
         }
         for (end, index) in contents.process_ends {
             levels.note_end(&end, index);
@@ -97,24 +113,6 @@ pub fn read_summary(path: &Path) -> Result<Summary> {
             totals.count(&levels.digest(interval, reader.catalog(), false), header.interval_ns);
         }
     }
-}
-
-#[derive(Clone, Default, bincode::Encode, bincode::Decode)]
-pub(crate) struct Totals {
-    duration_ns: u64,
-    exit: Exit,
-    process_labels: Labels,
-    heap_seen: bool,
-    allocations: u64,
-    frees: u64,
-    allocated_bytes: u64,
-    freed_bytes: u64,
-    temporary: u64,
-    peak_bytes: u64,
-    max_rss_bytes: Option<u64>,
-    cpu_ns: u64,
-    read: u64,
-    written: u64,
 }
 
 impl Totals {
@@ -162,7 +160,8 @@ impl Totals {
     }
 
     pub(crate) fn end(&mut self, end: &End) {
-        (self.duration_ns, self.exit) = (end.duration_ns, end.exit);
+        self.duration_ns = end.duration_ns;
+        self.exit = end.exit.into();
     }
 
     fn summary(self, header: Header, complete: bool, gaps: Gaps) -> Summary {
@@ -172,7 +171,7 @@ impl Totals {
             complete,
             gaps,
             duration_ns: self.duration_ns,
-            exit: self.exit,
+            exit: self.exit.into(),
             cpu_ns: measured.vitals.then_some(self.cpu_ns),
             peak_bytes: heap(self.peak_bytes),
             max_rss_bytes: self.max_rss_bytes,
@@ -185,45 +184,5 @@ impl Totals {
             written: measured.io.then_some(self.written),
             process_labels: self.process_labels,
         }
-    }
-}
-
-/// The last chunk. Its payload ends with its own offset, by which it is found from the end of the file.
-#[derive(bincode::Encode, bincode::Decode)]
-pub(crate) struct Trailer {
-    pub(crate) totals: Totals,
-    pub(crate) roots: Vec<StoredEntry>,
-    /// A file may leave it out.
-    pub(crate) gaps: Gaps,
-}
-
-impl Trailer {
-    pub(crate) fn append(&self, out: &mut Appender<impl Write>) -> io::Result<()> {
-        let payload = [to_bincode(self)?, out.position().to_le_bytes().into()].concat();
-        out.append(chunk::TRAILER, &payload).map(drop)
-    }
-
-    pub(crate) fn decode(chunk: &Chunk) -> Result<Self> {
-        chunk.decode(|payload| {
-            from_bincode(payload).or_else(|_| {
-                from_bincode(payload).map(|(totals, roots)| Self { totals, roots, gaps: Gaps::default() })
-            })
-        })
-    }
-
-    /// The sound trailer that a file ends with, if any, and its offset.
-    pub(crate) fn find(source: &Source, seal: Seal) -> Option<(Self, u64)> {
-        let (size, mut offset) = (source.len().ok()?, [0; 8]);
-        source.at(size.checked_sub(12)?).read_exact(&mut offset).ok()?;
-        let offset = Some(u64::from_le_bytes(offset)).filter(|offset| *offset < size)?;
-        let chunk = Chunk::read(&mut source.at(offset), offset, seal).ok()??;
-        Some((
-            Self::decode(&chunk).ok().filter(|_| chunk.kind == chunk::TRAILER && chunk.end == size)?,
-            offset,
-        ))
-    }
-
-    pub(crate) fn end(&self) -> End {
-        End { duration_ns: self.totals.duration_ns, exit: self.totals.exit }
     }
 }

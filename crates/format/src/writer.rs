@@ -7,9 +7,11 @@ use rustc_hash::FxHashMap;
 use crate::chunk::{self, Appender};
 use crate::codec::{Catalog, Definitions, Dictionary, MAX_INDEX, Outline, Pending, sum_rows};
 use crate::error::ensure;
+use crate::extras::{Extra, Extras, Place, fold};
 use crate::index::{Builder, Levels, StoredEntry};
-use crate::summary::{Gaps, Totals, Trailer};
-use crate::{End, Header, Interval, ProcessEnd, Record, SiteSizeRow};
+use crate::stored::Totals;
+use crate::trailer::Trailer;
+use crate::{End, Gaps, Header, Interval, ProcessEnd, Record, SiteSizeRow};
 
 /// A batch is written unasked once it has as many intervals and rows as one of these pairs. They lie
 /// above what a timely flush sees, because sizes by site are cheapest beside their own intervals.
@@ -27,6 +29,10 @@ pub struct Writer<W: Write> {
     definitions: Definitions,
     process_ends: Vec<ProcessEnd>,
     intervals: Vec<Interval>,
+    /// The extras of each of those.
+    series: Vec<Vec<Extra>>,
+    /// Those of the interval that is yet to come.
+    next_series: Vec<Extra>,
     pending_rows: usize,
     most_rows: usize,
     site_sizes: Vec<SiteSizeRow>,
@@ -37,6 +43,7 @@ pub struct Writer<W: Write> {
     levels: Levels,
     totals: Totals,
     gaps: Gaps,
+    summary: Extras,
     index: Builder,
     has_ended: bool,
 }
@@ -46,11 +53,13 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W, header: &Header) -> io::Result<Self> {
         ensure(header.interval_ns > 0, "the interval is zero")?;
         Ok(Self {
-            out: Appender::start(out, &Header { command: abridged(&header.command), ..header.clone() })?,
+            out: Appender::start(out, Header { command: abridged(&header.command), ..header.clone() })?,
             interval_ns: header.interval_ns,
             definitions: Definitions::default(),
             process_ends: Vec::new(),
             intervals: Vec::new(),
+            series: Vec::new(),
+            next_series: Vec::new(),
             pending_rows: 0,
             most_rows: MOST_ROWS,
             site_sizes: Vec::new(),
@@ -60,6 +69,7 @@ impl<W: Write> Writer<W> {
             levels: Levels::default(),
             totals: Totals::default(),
             gaps: Gaps::default(),
+            summary: Extras::default(),
             index: Builder::default(),
             has_ended: false,
         })
@@ -86,7 +96,9 @@ impl<W: Write> Writer<W> {
                 interval.index = interval
                     .index
                     .max(self.intervals.last().map_or(self.written_until, |last| last.index + 1));
-                self.pending_rows += interval.row_count();
+                fold(&mut self.next_series);
+                self.pending_rows += interval.row_count() + self.next_series.len();
+                self.series.push(std::mem::take(&mut self.next_series));
                 self.intervals.push(interval);
                 if FULL_BATCHES
                     .into_iter()
@@ -100,6 +112,36 @@ impl<W: Write> Writer<W> {
             Some(Record::End(end)) => return self.write_end(&end),
             _ => {}
         }
+        self.write_if_full()
+    }
+
+    /// Like [`Self::add`], for any kind of [extra](crate::extras).
+    ///
+    /// One of [`Place::Intervals`] belongs to the next [`Record::Interval`], which may be empty otherwise.
+    pub fn add_extra(&mut self, extra: impl Into<Extra>) -> io::Result<()> {
+        let extra = extra.into();
+        ensure(!self.has_ended, "a record comes after the end")?;
+        self.catalog.check_extra(&extra)?;
+        if self.catalog.layouts.admit(extra.layout())? {
+            self.definitions.extras.layouts.push(extra.layout().clone());
+        }
+        match extra.layout().place {
+            Place::Intervals => self.next_series.push(extra),
+            Place::Definitions => self.definitions.extras.rows.push(extra),
+            Place::Summary => {
+                self.summary.add(extra.clone());
+                self.definitions.extras.rows.push(extra);
+            }
+        }
+        self.write_if_full()
+    }
+
+    /// The extras of [`Place::Summary`] so far.
+    pub fn summary(&self) -> &Extras {
+        &self.summary
+    }
+
+    fn write_if_full(&mut self) -> io::Result<()> {
         if self.definitions.len() >= self.most_rows / 2 || self.site_sizes.len() >= self.most_rows {
             return self.write_batch(0);
         }
@@ -125,12 +167,16 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_end(&mut self, end: &End) -> io::Result<()> {
+        if !self.next_series.is_empty() {
+            let index = end.duration_ns.saturating_sub(1) / self.interval_ns;
+            self.add(Record::Interval(Interval { index, ..Interval::default() }))?;
+        }
         self.has_ended = true;
         self.flush()?;
         self.totals.end(end);
         let roots = std::mem::take(&mut self.index).finish(&self.catalog, &mut self.out)?;
         let (totals, gaps) = (std::mem::take(&mut self.totals), std::mem::take(&mut self.gaps));
-        Trailer { totals, roots, gaps }.append(&mut self.out)?;
+        Trailer { totals, roots, gaps, extras: self.summary.clone() }.append(&mut self.out)?;
         self.out.send()
     }
 
@@ -160,6 +206,8 @@ impl<W: Write> Writer<W> {
         }
         let intervals: Vec<_> = self.intervals.drain(..count).collect();
         self.pending_rows -= intervals.iter().map(Interval::row_count).sum::<usize>();
+        let series: Vec<_> = self.series.drain(..count).collect();
+        self.pending_rows -= series.iter().map(Vec::len).sum::<usize>();
         let has_sizes = count > 0 || self.intervals.is_empty() || self.site_sizes.len() >= self.most_rows;
         let mut site_sizes = if has_sizes { std::mem::take(&mut self.site_sizes) } else { Vec::new() };
         sum_rows(&mut site_sizes);
@@ -182,12 +230,13 @@ impl<W: Write> Writer<W> {
             definitions: &definitions,
             intervals: &intervals,
             digests: &digests,
+            series: &series,
             site_sizes: &site_sizes,
         };
         let offset = self.out.append(chunk::BATCH, &pending.encode(&mut self.dictionary, &self.catalog)?)?;
         self.out.send()?;
         let entry = StoredEntry::of_batch(offset, &outline, definitions.len() > 0);
-        self.index.add(entry, (&intervals, digests, &site_sizes), &self.catalog, &mut self.out)?;
+        self.index.add(entry, (&intervals, digests, series, &site_sizes), &self.catalog, &mut self.out)?;
         self.out.send()
     }
 }

@@ -4,7 +4,9 @@
 //! past the checksums. `HEAPLAPSE_FUZZ_ROUNDS` makes the fuzzing longer.
 
 use heaplapse_analysis::{Error, Folding, Memory, Point, Recording, Result, Scope};
-use heaplapse_format::{Reader, read_summary};
+use heaplapse_format::extras::{Counted, Counting, Last, Max, Time};
+use heaplapse_format::index::Store;
+use heaplapse_format::{Exit, Item, ProcessId, Reader, Record, Writer, extra_kind, read_summary};
 
 use crate::runs::{self, Random, Shape};
 
@@ -62,6 +64,27 @@ fn seal(chunks: &[Chunk]) -> Vec<u8> {
     file
 }
 
+extra_kind! { struct Event = 1001 in Definitions { at: Time, name: String } }
+extra_kind! { struct Gauge = 1002 in Intervals { process: ProcessId, name: String, level: Last } }
+
+/// The same recording, with extras in every place.
+fn with_extras(file: &[u8]) -> Vec<u8> {
+    let (reader, mut bytes) = (Reader::new(file).unwrap(), Vec::new());
+    let mut writer = Writer::new(&mut bytes, reader.header()).unwrap();
+    writer.add_extra(Counted::new(Counting::PythonObjects, Max(true), Max(false))).unwrap();
+    for record in reader.map(Result::unwrap) {
+        if let Record::Interval(interval) = &record {
+            if interval.index % 3 == 0 {
+                writer.flush().unwrap();
+                writer.add_extra(Event::new(Time(interval.index), "event".into())).unwrap();
+            }
+            writer.add_extra(Gauge::new(ProcessId(0), "gauge".into(), Last(interval.index))).unwrap();
+        }
+        writer.add(record).unwrap();
+    }
+    bytes
+}
+
 fn sample(seed: u64, intervals: u64) -> Vec<u8> {
     let (header, records) =
         runs::run(&mut Random(seed), Shape { intervals, sites: 4, actions: 12, lifetime: 4 + intervals / 4 });
@@ -96,9 +119,12 @@ fn a_change_of_any_byte_is_noticed() {
     let (file, random) = (sample(2, 12), &mut Random(0));
     let (whole, header_bytes) =
         (steps(&Recording::from_bytes(file.clone()).unwrap()), seal(&split(&file)[..1]).len());
+    let saved = tempfile::NamedTempFile::new().unwrap();
     for at in 0..file.len() {
         let mut changed = file.clone();
         changed[at] ^= 1 + random.below(255) as u8;
+        std::fs::write(&saved, &changed).unwrap();
+        assert!(!read_summary(saved.path()).is_ok_and(|summary| summary.complete), "{at}");
         assert_eq!(check_sound_part(changed, &whole), at >= header_bytes, "{at}");
     }
     assert!(check_sound_part([&file[..], b"\n"].concat(), &whole));
@@ -119,11 +145,39 @@ fn unknown_chunks_and_extra_bytes_are_skipped() {
     let file = sample(4, 12);
     let mut chunks = split(&file);
     assert_eq!(seal(&chunks), file);
-    chunks[1].1.extend(b"a later frame");
+    chunks[1].1.extend(b"\0a later frame");
     chunks.insert(2, (b'?', b"from a later version".to_vec()));
     let recording = Recording::from_bytes(seal(&chunks)).unwrap();
     assert!(recording.complete());
     assert_eq!(steps(&recording), steps(&Recording::from_bytes(file).unwrap()));
+}
+
+#[test]
+fn extras_with_an_unknown_role_are_skipped_and_told_of() {
+    let mut chunks = split(&sample(4, 12));
+    // No other definitions; a layout of kind 99 with one column of role 99; and a table of one row.
+    let definitions = [vec![0; 17], vec![1, 99, 0, 1, 1, 99], vec![1, 0, 1, 5, 0]].concat();
+    chunks.insert(1, (b'B', [vec![0; 5], frame(&definitions), vec![0; 2]].concat()));
+    chunks.insert(1, (b'?', Vec::new()));
+    let file = seal(&chunks);
+    let mut reader = Reader::new(&file[..]).unwrap();
+    let items: Vec<_> = std::iter::from_fn(|| reader.next_item()).map(Result::unwrap).collect();
+    assert!(matches!(items[..], [Item::Unknown, Item::Unknown, Item::Record(_), ..]), "{items:?}");
+    assert!(Recording::from_bytes(file).unwrap().complete());
+}
+
+#[test]
+fn an_unknown_exit_in_the_trailer_reads_as_unknown() {
+    let mut chunks = split(&sample(4, 12));
+    // 7 ns and exit 99; no labels; the heap was seen, with 3 allocations; all else is nothing.
+    let totals = [vec![7, 99, 0, 1, 3], vec![0; 12]].concat();
+    chunks.last_mut().unwrap().1 = frame(&totals);
+    let offset = seal(&chunks[..chunks.len() - 1]).len() as u64;
+    chunks.last_mut().unwrap().1.extend(offset.to_le_bytes());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, seal(&chunks)).unwrap();
+    let summary = read_summary(file.path()).unwrap();
+    assert_eq!((summary.complete, summary.exit, summary.allocations), (true, Exit::Unknown, Some(3)));
 }
 
 #[test]
@@ -218,7 +272,7 @@ fn ask_everything(recording: &Recording, scope: &Scope) -> Result<()> {
 #[test]
 fn fuzzed_chunks_with_good_checksums_never_panic() {
     let rounds = std::env::var("HEAPLAPSE_FUZZ_ROUNDS").map_or(600, |rounds| rounds.parse().unwrap());
-    let (short, indexed) = (split(&sample(6, 12)), split(&sample(7, 400)));
+    let (short, indexed) = (split(&with_extras(&sample(6, 12))), split(&with_extras(&sample(7, 400))));
     let index: Vec<_> = (0..indexed.len()).filter(|at| indexed[*at].0 == b'N').collect();
     let (file, mut answered) = (tempfile::NamedTempFile::new().unwrap(), 0);
     for round in 0..rounds {
@@ -228,6 +282,9 @@ fn fuzzed_chunks_with_good_checksums_never_panic() {
         mutate(&mut chunks[at], random);
         std::fs::write(&file, seal(&chunks)).unwrap();
         let _ = (read_summary(file.path()), Reader::open(file.path()).map(Iterator::count));
+        if let Ok(mut store) = Store::open(file.path()) {
+            let _ = (store.load(&mut |_| {}, &mut |_, _| {}), store.series::<Gauge>(&[0, 5, u64::MAX]));
+        }
         let scope = if random.one_in(2) { Scope::default() } else { runs::scope(random, 1_200_000_000) };
         answered += u64::from(
             Recording::open(file.path()).and_then(|recording| ask_everything(&recording, &scope)).is_ok(),

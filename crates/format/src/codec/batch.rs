@@ -1,19 +1,23 @@
 //! A batch: everything that one flush wrote, in a chunk that is sound as a whole or not at all.
 //!
 //! Its frames hold definitions, intervals and, in a large batch, the heap's sites. The intervals then
-//! have one heap row a thread, so that a timeline can be drawn without decoding any site.
+//! have one heap row a thread, so that a timeline can be drawn without decoding any site. The extras of
+//! its intervals, if it has any, come last.
 
 use std::io;
 use std::ops::Range;
 
 use super::catalog::{Catalog, MAX_INDEX};
 use super::definitions::{Definitions, Dictionary};
+use super::extras::get_series;
 use super::frame::Frame;
 use super::rows::{get_rows, get_tables, put_rows, put_tables};
 use super::site_sizes;
 use super::tables::{Packer, Unpacker, put_varint};
 use crate::error::{Checked, ensure};
+use crate::extras::Extra;
 use crate::index::{Detail, Digest};
+use crate::stored::Version;
 use crate::{Interval, SiteSizeRow, parallel};
 
 /// Sites get a frame of their own from this many rows on, where they outnumber their sums this far.
@@ -38,6 +42,8 @@ pub(crate) struct Pending<'a> {
     pub(crate) intervals: &'a [Interval],
     /// One for each interval.
     pub(crate) digests: &'a [Digest],
+    /// For each interval, its extras, folded.
+    pub(crate) series: &'a [Vec<Extra>],
     /// Sorted and summed.
     pub(crate) site_sizes: &'a [SiteSizeRow],
 }
@@ -48,7 +54,7 @@ impl Pending<'_> {
         let definitions = || {
             let mut packer = Packer::default();
             if self.definitions.len() > 0 {
-                self.definitions.put(&mut packer, dictionary);
+                self.definitions.put(&mut packer, dictionary, &catalog.layouts);
             }
             packer.frame()
         };
@@ -60,7 +66,21 @@ impl Pending<'_> {
             .iter()
             .chain(rows)
             .for_each(|number| put_varint(&mut payload, *number));
-        Ok([payload, definitions?, tables?].concat())
+        Ok([payload, definitions?, tables?, self.encode_series(catalog)?].concat())
+    }
+
+    fn encode_series(&self, catalog: &Catalog) -> io::Result<Vec<u8>> {
+        let mut rows = Vec::new();
+        for (interval, extras) in self.intervals.iter().zip(self.series) {
+            rows.extend(extras.iter().map(|extra| (interval.index - self.outline.range.start, extra)));
+        }
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        rows.sort_by(|(_, a), (_, b)| a.order(b));
+        let mut packer = Packer::default();
+        catalog.layouts.put_rows(&mut packer, rows);
+        packer.frame()
     }
 
     /// The frames of intervals and sites.
@@ -86,10 +106,13 @@ pub(crate) struct Batch<'a> {
     definitions: Frame<'a>,
     intervals: Frame<'a>,
     sites: Frame<'a>,
+    /// Whatever follows those.
+    rest: &'a [u8],
 }
 
 impl<'a> Batch<'a> {
-    pub(crate) fn parse(payload: &'a [u8]) -> Checked<Self> {
+    pub(crate) fn parse(version: Version, payload: &'a [u8]) -> Checked<Self> {
+        let Version::One = version;
         let mut input = Unpacker::plain(payload);
         let (start, length) = (input.number()?, input.number()?);
         ensure(start.saturating_add(length) <= MAX_INDEX, "an interval lies absurdly late")?;
@@ -103,6 +126,7 @@ impl<'a> Batch<'a> {
             definitions: Frame::take(rest)?,
             intervals: Frame::take(rest)?,
             sites: Frame::take(rest)?,
+            rest,
         })
     }
 
@@ -110,11 +134,26 @@ impl<'a> Batch<'a> {
         !self.definitions.is_empty()
     }
 
-    pub(crate) fn definitions(&self, dictionary: &mut Dictionary) -> Checked<Definitions> {
+    pub(crate) fn definitions(
+        &self,
+        dictionary: &mut Dictionary,
+        catalog: &mut Catalog,
+    ) -> Checked<Definitions> {
         if !self.has_definitions() {
             return Ok(Definitions::default());
         }
-        self.definitions.unpack(|input| Definitions::get(input, dictionary))
+        self.definitions.unpack(|input| Definitions::get(input, dictionary, &mut catalog.layouts))
+    }
+
+    /// The extras of its intervals, of one kind or of all, each with its interval's index.
+    pub(crate) fn series(&self, kind: Option<u32>, catalog: &Catalog) -> Checked<Vec<(u64, Extra)>> {
+        let Some(frame) = Frame::take_optional(&mut { self.rest })? else { return Ok(Vec::new()) };
+        let (rows, range) = (frame.unpack(|input| get_series(input, kind, catalog))?, &self.outline.range);
+        ensure(
+            rows.iter().all(|(at, _)| *at < range.end - range.start),
+            "an interval lies outside its chunk",
+        )?;
+        Ok(rows.into_iter().map(|(at, row)| (range.start + at, row)).collect())
     }
 
     /// Gives sizes by site only at [`Detail::SiteSizes`].

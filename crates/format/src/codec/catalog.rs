@@ -1,8 +1,10 @@
 //! What has been defined so far. Writer and readers hold every record against it, so that an id that
 //! comes out of this crate can be used as an index.
 
+use super::extras::Layouts;
 use super::rows::{CONTEXTS, Contexts};
 use crate::error::{Checked, ensure};
+use crate::extras::{Extra, Role};
 use crate::index::Choice;
 use crate::{Bucket, Interval, Location, ProcessId, Record, SiteRow, SiteSizeRow, Stack, ThreadId};
 
@@ -24,6 +26,7 @@ pub(crate) struct Catalog {
     processes: usize,
     owners: Vec<ProcessId>,
     endpoints: usize,
+    pub(crate) layouts: Layouts,
 }
 
 impl Catalog {
@@ -112,6 +115,22 @@ impl Catalog {
                 && row.bucket <= Bucket::LAST
         };
         ensure(rows.iter().all(is_defined), UNDEFINED)
+    }
+
+    pub(crate) fn check_extra(&self, extra: &Extra) -> Checked<()> {
+        for (role, value) in extra.columns() {
+            let defined = match role {
+                Role::Module => self.modules,
+                Role::Location => self.locations,
+                Role::Stack => self.depths.len() + 1,
+                Role::Process => self.processes,
+                Role::Thread => self.owners.len(),
+                Role::Endpoint => self.endpoints,
+                Role::Number | Role::Text | Role::Time | Role::Sum | Role::Last | Role::Max => continue,
+            };
+            ensure(value.number().is_none_or(|id| id < defined as u64), UNDEFINED)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn knows_process(&self, process: ProcessId) -> bool {

@@ -1,13 +1,15 @@
 //! All records but intervals and sizes: what a recording defines, and what it says about those things.
 
 use super::catalog::{Catalog, MAX_INDEX};
+use super::extras::{Layouts, Stated};
 use super::names::Symbols;
 use super::stacks::Stacks;
 use super::tables::{Packer, Supply, Unpacker, mend, miss, narrow};
-use crate::error::{Checked, Fault};
+use crate::error::Checked;
+use crate::extras::{Extra, Role};
 use crate::{
-    Endpoint, Exit, IoKind, Location, Module, ModuleId, Names, Process, ProcessEnd, ProcessId, Record, Stack,
-    Thread, ThreadEnd, ThreadId, ThreadName, Warning,
+    Endpoint, IoKind, Item, Location, Module, ModuleId, Names, Process, ProcessEnd, ProcessId, Record, Stack,
+    Thread, ThreadEnd, ThreadId, ThreadName, Warning, stored,
 };
 
 const IO_KINDS: [IoKind; 5] =
@@ -29,6 +31,7 @@ pub(crate) struct Definitions {
     warnings: Vec<Warning>,
     /// Each with the last interval in which its process counts.
     pub(crate) process_ends: Vec<(ProcessEnd, u64)>,
+    pub(crate) extras: Stated,
 }
 
 /// What the definitions so far let writer and reader both guess about the next.
@@ -66,16 +69,20 @@ impl Definitions {
             + self.process_ends.len()
             + self.endpoints.len()
             + self.warnings.len()
+            + self.extras.len()
     }
 
-    /// Hands each record to `visit` once the catalog has admitted it, and the ends of processes back.
+    /// Hands each item to `visit` once the catalog has admitted it, and the ends of processes back.
     pub(crate) fn admit(
         self,
         catalog: &mut Catalog,
-        mut visit: impl FnMut(Record),
+        mut visit: impl FnMut(Item),
     ) -> Checked<Vec<(ProcessEnd, u64)>> {
-        let mut records = (self.modules.into_iter().map(Record::Module))
-            .chain(self.locations.into_iter().map(Record::Location))
+        // What is said of a module comes before its locations, whose meaning it may change.
+        let needs_only_modules =
+            |extra: &Extra| extra.columns().all(|(role, _)| role == Role::Module || !role.is_id());
+        let (early, late): (Vec<_>, Vec<_>) = self.extras.rows.into_iter().partition(needs_only_modules);
+        let records = (self.locations.into_iter().map(Record::Location))
             .chain(self.names.into_iter().map(Record::Names))
             .chain(self.stacks.into_iter().map(Record::Stack))
             .chain(self.processes.into_iter().map(Record::Process))
@@ -84,12 +91,26 @@ impl Definitions {
             .chain(self.thread_ends.into_iter().map(Record::ThreadEnd))
             .chain(self.endpoints.into_iter().map(Record::Endpoint))
             .chain(self.warnings.into_iter().map(Record::Warning));
-        records.try_for_each(|record| catalog.admit(&record).map(|()| visit(record)))?;
+        let items = (self.modules.into_iter().map(Record::Module).map(Item::Record))
+            .chain(early.into_iter().map(Item::Extra))
+            .chain(records.map(Item::Record))
+            .chain(late.into_iter().map(Item::Extra));
+        for item in items {
+            match &item {
+                Item::Record(record) => catalog.admit(record)?,
+                Item::Extra(extra) => catalog.check_extra(extra)?,
+                Item::Unknown => {}
+            }
+            visit(item);
+        }
+        if self.extras.has_unknown {
+            visit(Item::Unknown);
+        }
         self.process_ends.iter().try_for_each(|(end, _)| catalog.admit(&Record::ProcessEnd(end.clone())))?;
         Ok(self.process_ends)
     }
 
-    pub(super) fn put(&self, out: &mut Packer, dictionary: &mut Dictionary) {
+    pub(super) fn put(&self, out: &mut Packer, dictionary: &mut Dictionary, layouts: &Layouts) {
         let mut texts: Vec<&[u8]> = Vec::new();
         texts.extend(self.modules.iter().flat_map(|module| [module.path.as_bytes(), &module.build_id]));
         for process in &self.processes {
@@ -130,22 +151,27 @@ impl Definitions {
             &self.process_ends,
             [true, true, true, false, false, false, false],
             |(end, index)| {
-                let [kind, status] = exit_numbers(end.exit);
+                let stored::Exit { kind, status } = end.exit.into();
                 let rss = end.max_rss_bytes.unwrap_or(0).rotate_right(12);
                 [
                     end.process.0.into(),
                     end.end_ns,
                     *index,
                     kind,
-                    status,
+                    status.cast_unsigned().into(),
                     end.max_rss_bytes.is_some().into(),
                     rss,
                 ]
             },
         );
+        self.extras.put(out, layouts);
     }
 
-    pub(super) fn get(input: &mut Unpacker, dictionary: &mut Dictionary) -> Checked<Self> {
+    pub(super) fn get(
+        input: &mut Unpacker,
+        dictionary: &mut Dictionary,
+        layouts: &mut Layouts,
+    ) -> Checked<Self> {
         let texts = &mut Supply::from(input.blobs()?);
         let module = |_| Ok(Module { path: texts.text()?, build_id: texts.next()?.into() });
         let modules = (0..input.number()?).map(module).collect::<Checked<_>>()?;
@@ -197,10 +223,8 @@ impl Definitions {
             get_changes(input, changing, |[process, end_ns, index, kind, status, has_rss, rss]| {
                 let (process, max_rss_bytes) =
                     (ProcessId(narrow(process)?), (has_rss != 0).then_some(rss.rotate_left(12)));
-                Ok((
-                    ProcessEnd { process, end_ns, exit: exit_from(kind, status)?, max_rss_bytes },
-                    index.min(MAX_INDEX),
-                ))
+                let exit = stored::Exit { kind, status: narrow::<u32>(status)?.cast_signed() }.into();
+                Ok((ProcessEnd { process, end_ns, exit, max_rss_bytes }, index.min(MAX_INDEX)))
             })?;
         Ok(Self {
             modules,
@@ -214,6 +238,7 @@ impl Definitions {
             endpoints,
             warnings,
             process_ends,
+            extras: Stated::get(input, layouts)?,
         })
     }
 }
@@ -244,28 +269,4 @@ fn get_changes<T, const N: usize>(
         item(last)
     });
     items.collect()
-}
-
-fn exit_numbers(exit: Exit) -> [u64; 2] {
-    match exit {
-        Exit::Unknown => [0, 0],
-        Exit::Code(code) => [1, code.cast_unsigned().into()],
-        Exit::Signal(signal) => [2, signal.cast_unsigned().into()],
-        Exit::Exec => [3, 0],
-        Exit::StillRunning => [4, 0],
-        Exit::Unwatched => [5, 0],
-    }
-}
-
-fn exit_from(kind: u64, status: u64) -> Result<Exit, Fault> {
-    let status = narrow::<u32>(status)?.cast_signed();
-    let exits = [
-        Exit::Unknown,
-        Exit::Code(status),
-        Exit::Signal(status),
-        Exit::Exec,
-        Exit::StillRunning,
-        Exit::Unwatched,
-    ];
-    Ok(exits.get(kind as usize).copied().unwrap_or_default())
 }

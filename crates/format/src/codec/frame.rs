@@ -52,6 +52,14 @@ impl<'a> Frame<'a> {
         Ok(Self(frame))
     }
 
+    /// For a frame at the end of a payload, which a writer may leave out.
+    pub(crate) fn take_optional(payload: &mut &'a [u8]) -> Checked<Option<Self>> {
+        if payload.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self::take(payload)?).filter(|frame| !frame.is_empty()))
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.0.is_empty()
     }

@@ -7,8 +7,10 @@ use std::io::{self, Write};
 
 use super::digest::Digest;
 use super::node::{Shape, Shard, StoredEntry, Table};
+use super::series::Series;
 use crate::chunk::{self, Appender};
 use crate::codec::{Catalog, Packer, Row, Unpacker, get_rows, put_rows, sum_rows};
+use crate::extras::Extra;
 use crate::{Interval, SiteRow, SiteSizeRow};
 
 const FAN_OUT: usize = 4;
@@ -28,6 +30,7 @@ struct Worth {
 
 impl Worth {
     const DIGEST: Self = Self { least: 1_024, ratio: 16 };
+    const SERIES: Self = Self { least: 1_024, ratio: 16 };
     /// By [`Table`]. Sizes by site are only ever asked for over the whole run.
     const SUMS: [Self; 3] = [
         Self { least: 1 << 17, ratio: 3 },
@@ -50,6 +53,7 @@ struct Stretch {
     digest_cost: u64,
     /// By [`Table`].
     sums: [Option<Vec<u8>>; 3],
+    series: Series,
 }
 
 #[derive(Default)]
@@ -63,7 +67,7 @@ impl Builder {
     pub(crate) fn add(
         &mut self,
         entry: StoredEntry,
-        (intervals, digests, site_sizes): (&[Interval], Vec<Digest>, &[SiteSizeRow]),
+        (intervals, digests, series, site_sizes): (&[Interval], Vec<Digest>, Vec<Vec<Extra>>, &[SiteSizeRow]),
         catalog: &Catalog,
         out: &mut Appender<impl Write>,
     ) -> io::Result<()> {
@@ -84,6 +88,7 @@ impl Builder {
             digest: pack_digest(Digest::join(digests).as_ref()),
             digest_cost,
             sums: [sums(|interval| &interval.heap), sums(|interval| &interval.mapped), pack_rows(site_sizes)],
+            series: Series::of_batch(series.into_iter().flatten(), catalog),
         };
         for tier in &mut self.tiers {
             tier.push(stretch);
@@ -134,15 +139,27 @@ fn join(
     // Reading a node costs as much as decoding some dozens of rows.
     stored_digest
         .inspect(|digest| digest_cost = digest.row_count() as u64 + Worth::DIGEST.least / FAN_OUT as u64);
+    let (all_series, chunks) = (parts.iter().map(|part| &part.series), shape.children.len());
+    let (mut series, stored_series) =
+        Series::join(all_series, chunks, |cost, rows| Worth::SERIES.holds(cost, rows), catalog)?;
     let is_needed = stored_digest.is_some()
+        || !stored_series.is_empty()
         || shape.sums.iter().any(Option::is_some)
         || shape.children.len() >= MAX_CHILDREN;
     let entries = if is_needed {
-        vec![shape.entry(out.append(chunk::NODE, &shape.encode(stored_digest)?)?)]
+        let payload =
+            [shape.encode(stored_digest)?, series.encode(&stored_series, chunks, catalog)?].concat();
+        vec![shape.entry(out.append(chunk::NODE, &payload)?)]
     } else {
         shape.children
     };
-    Ok(Stretch { entries, digest: packed.and_then(|_| pack_digest(digest.as_ref())), digest_cost, sums })
+    Ok(Stretch {
+        entries,
+        digest: packed.and_then(|_| pack_digest(digest.as_ref())),
+        digest_cost,
+        sums,
+        series,
+    })
 }
 
 /// Adds up one table, writes it if that is worth while, and gives it packed.

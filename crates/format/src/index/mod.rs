@@ -9,6 +9,7 @@ mod cache;
 mod digest;
 mod levels;
 mod node;
+mod series;
 mod store;
 
 pub(crate) use builder::Builder;
@@ -16,4 +17,4 @@ pub use digest::{Digest, High, Highs, ProcessHighs};
 pub use levels::{Choice, Level, Levels, balance};
 pub(crate) use node::StoredEntry;
 pub use node::{Entry, Node, Shard, Table};
-pub use store::{Detail, Fact, Rows, Store};
+pub use store::{Detail, Fact, Rows, Store, has_hidden_damage};

@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use super::cache::Cache;
 use super::node::{Entry, Node, Shape, Shard, StoredEntry, Table};
+use super::series::Held;
 use crate::chunk::{self, Chunk, Seal};
 use crate::codec::{Batch, Catalog, Dictionary, Frame, get_rows};
 use crate::error::{Fault, ensure};
+use crate::extras::Extras;
 use crate::source::Source;
-use crate::summary::Trailer;
-use crate::{End, Error, Header, Interval, ProcessEnd, Record, Result, SiteRow, SiteSizeRow};
+use crate::trailer::Trailer;
+use crate::{End, Error, Header, Interval, Item, ProcessEnd, Record, Result, SiteRow, SiteSizeRow};
 
-/// Up to this size every checksum is checked at once; in a larger file, each as its chunk is needed.
-const CHECKED_AT_ONCE_BYTES: u64 = 32 << 20;
+/// A file up to this size is scanned; a larger one is opened from its trailer, if that is there.
+const SCANNED_BYTES: u64 = 32 << 20;
 const NODE_CACHE_BYTES: usize = 32 << 20;
 const ROW_CACHE_BYTES: usize = 128 << 20;
+const SERIES_CACHE_BYTES: usize = 32 << 20;
 const ROW_BYTES: usize = size_of::<SiteRow>() + 8;
 
 /// How much of a batch is decoded, least first.
@@ -54,10 +57,22 @@ pub struct Store {
     roots: Vec<Entry>,
     end: Option<End>,
     damage: Option<Error>,
-    catalog: Catalog,
+    checks_at_once: bool,
+    pub(super) catalog: Catalog,
     dictionary: Dictionary,
+    extras: Extras,
     nodes: Cache<u64, Node>,
     rows: Cache<(u64, Option<Detail>), Rows>,
+    /// By offset and kind.
+    pub(super) series: Cache<(u64, u32), Held>,
+}
+
+/// Whether a file is damaged in a way that a store [`Store::without_check`] has not noticed on loading.
+pub fn has_hidden_damage(path: &Path) -> Result<bool> {
+    let Store { source, seal, .. } = Store::open(path)?;
+    Ok(source.len()? > SCANNED_BYTES
+        && Trailer::find(&source, seal).is_some()
+        && !source.is_intact(&mut |_| {})?)
 }
 
 impl Store {
@@ -80,11 +95,25 @@ impl Store {
             roots: Vec::new(),
             end: None,
             damage: None,
+            checks_at_once: true,
             catalog: Catalog::default(),
             dictionary: Dictionary::default(),
+            extras: Extras::default(),
             nodes: Cache::new(NODE_CACHE_BYTES),
             rows: Cache::new(ROW_CACHE_BYTES),
+            series: Cache::new(SERIES_CACHE_BYTES),
         })
+    }
+
+    /// Lets a large, finished file load without being read whole. A chunk is then checked only when it is
+    /// needed, and damage is that query's error. [`has_hidden_damage`] does the rest of the check.
+    pub fn without_check(self) -> Self {
+        Self { checks_at_once: false, ..self }
+    }
+
+    /// Those that belong to no interval, as far as the file is loaded. [`Self::series`] gives the others.
+    pub fn extras(&self) -> &Extras {
+        &self.extras
     }
 
     pub fn header(&self) -> &Header {
@@ -111,7 +140,7 @@ impl Store {
     /// `progress` is told the offset reached and the file's size.
     pub fn load(&mut self, visit: &mut dyn FnMut(Fact), progress: &mut dyn FnMut(u64, u64)) -> Result<bool> {
         let (start, size) = (self.position, self.source.len()?);
-        if self.roots.is_empty() && size > CHECKED_AT_ONCE_BYTES && self.adopt_index(size) {
+        if self.roots.is_empty() && size > SCANNED_BYTES && self.adopt_index(size, progress)? {
             self.define_below(&self.roots.clone(), visit, &mut |offset| progress(offset, size))?;
         }
         while self.position < size && self.damage.is_none() {
@@ -128,9 +157,15 @@ impl Store {
         Ok(self.position > start)
     }
 
-    /// Takes the roots from the end of a finished file, if they are there and sound.
-    fn adopt_index(&mut self, size: u64) -> bool {
-        let Some((trailer, offset)) = Trailer::find(&self.source, self.seal) else { return false };
+    /// Takes the roots from the end of a finished file, if they are there and the file is sound.
+    fn adopt_index(&mut self, size: u64, progress: &mut dyn FnMut(u64, u64)) -> Result<bool> {
+        let Some((trailer, offset)) = Trailer::find(&self.source, self.seal) else { return Ok(false) };
+        // Without nodes, or with damage, it takes a scan.
+        if trailer.roots.is_empty()
+            || self.checks_at_once && !self.source.is_intact(&mut |offset| progress(offset, size))?
+        {
+            return Ok(false);
+        }
         let end = trailer.end();
         let stored =
             StoredEntry { offset, range: 0..crate::codec::MAX_INDEX, height: u8::MAX, ..Default::default() };
@@ -138,7 +173,7 @@ impl Store {
         if !self.roots.is_empty() {
             (self.end, self.position) = (Some(end), size);
         }
-        !self.roots.is_empty()
+        Ok(!self.roots.is_empty())
     }
 
     fn define_below(
@@ -164,9 +199,13 @@ impl Store {
 
     fn define(&mut self, chunk: &Chunk, visit: &mut dyn FnMut(Fact)) -> Result<StoredEntry> {
         chunk.decode(|payload| {
-            let batch = Batch::parse(payload)?;
-            let definitions = batch.definitions(&mut self.dictionary)?;
-            let ends = definitions.admit(&mut self.catalog, |record| visit(Fact::Definition(record)))?;
+            let batch = Batch::parse(chunk.version, payload)?;
+            let definitions = batch.definitions(&mut self.dictionary, &mut self.catalog)?;
+            let ends = definitions.admit(&mut self.catalog, |item| match item {
+                Item::Record(record) => visit(Fact::Definition(record)),
+                Item::Extra(extra) => self.extras.add(extra),
+                Item::Unknown => {}
+            })?;
             ends.into_iter().for_each(|(end, index)| visit(Fact::ProcessEnd(end, index)));
             Ok(StoredEntry::of_batch(chunk.offset, &batch.outline, batch.has_definitions()))
         })
@@ -206,7 +245,7 @@ impl Store {
         Ok(())
     }
 
-    fn chunk(&self, offset: u64, kind: u8) -> Result<Chunk> {
+    pub(super) fn chunk(&self, offset: u64, kind: u8) -> Result<Chunk> {
         let chunk = Chunk::read(&mut self.source.at(offset), offset, self.seal)?;
         chunk
             .filter(|chunk| chunk.kind == kind)
@@ -236,8 +275,9 @@ impl Store {
 
     /// Like [`Self::batch`], for a long pass that would only push out what is kept.
     pub fn batch_once(&self, entry: &Entry, detail: Detail) -> Result<Rows> {
-        self.chunk(entry.stored.offset, chunk::BATCH)?.decode(|payload| {
-            let batch = Batch::parse(payload)?;
+        let chunk = self.chunk(entry.stored.offset, chunk::BATCH)?;
+        chunk.decode(|payload| {
+            let batch = Batch::parse(chunk.version, payload)?;
             ensure(batch.outline.range == entry.range(), "the index is not sound")?;
             let (intervals, site_sizes) = batch.rows(detail, &self.catalog)?;
             Ok(Rows { intervals, site_sizes, sites: Vec::new() })
