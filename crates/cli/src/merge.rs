@@ -15,13 +15,14 @@ pub(crate) struct Args {
     /// Recordings, and folders of them
     #[arg(value_name = "FILE_OR_DIR", required = true)]
     inputs: Vec<PathBuf>,
-    /// The merged recording
+    /// The merged recording; it replaces only an earlier merge, or a recording that it wholly holds
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let plan = Plan::new(&args.inputs)?;
+    plan.check_output(&args.output)?;
     let mut warnings = Vec::new();
     heaplapse_export::write_file(&args.output, |out| plan.write(out, &|_| false).map(|all| warnings = all))
         .with_context(|| format!("cannot write {}", args.output.display()))?;

@@ -5,7 +5,8 @@ use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use heaplapse_format::{End, Exit, Header, Interval, Labels, Reader, Record, Warning, Writer};
+use heaplapse_format::extras::{Counted, Max};
+use heaplapse_format::{End, Exit, Header, Interval, Labels, Reader, Record, Warning, WarningKind, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::inputs::{self, Input};
@@ -32,6 +33,14 @@ impl Plan {
         let header = crate::header::common(&inputs, &mut warnings);
         let labels = inherited_labels(&inputs);
         Ok(Self { header, inputs: inputs.into_iter().zip(labels).collect(), warnings })
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().map(|(input, _)| input)
     }
 
     /// How many original recordings the result holds.
@@ -81,6 +90,7 @@ impl Plan {
             }
         }
         interleave(&mut sources, &mut sink)?;
+        note_what_only_some_counted(&sources, &mut sink)?;
         let ends: Option<Vec<End>> = sources.into_iter().map(|source| source.end).collect();
         Ok(sink.finish(ends.map(|ends| last_of(&ends)))?)
     }
@@ -99,6 +109,21 @@ fn interleave(sources: &mut [Source], sink: &mut Sink<impl Write>) -> io::Result
             source.add_to(&mut merged, sink)?;
         }
         sink.writer.add(Record::Interval(merged))?;
+    }
+    Ok(())
+}
+
+fn note_what_only_some_counted(sources: &[Source], sink: &mut Sink<impl Write>) -> io::Result<()> {
+    let all: Vec<Counted> = sink.writer.summary().all().collect();
+    for Counted { what, found, partly, .. } in all {
+        let is_lacking = sources.iter().any(|source| !source.counted.contains(&what));
+        if is_lacking {
+            sink.writer.add_extra(Counted::new(what, found, Max(true)))?;
+        }
+        if found.0 && (is_lacking || partly.0) {
+            let message = format!("only a part of the job was set to count {}", what.name());
+            sink.warn(Warning::new(WarningKind::Mixed, message))?;
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod folder;
 mod header;
 mod inputs;
 mod join;
+mod output;
 mod sink;
 mod source;
 #[cfg(test)]
@@ -17,3 +18,4 @@ mod tests;
 pub use folder::{Merged, Watch};
 pub use inputs::{Input, gather, recordings_in};
 pub use join::Plan;
+pub use output::is_recording;

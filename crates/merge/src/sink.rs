@@ -4,11 +4,12 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash};
 use std::io::{self, Write};
 
+use heaplapse_format::extras::{Extra, Kind, ModuleLanguage};
 use heaplapse_format::{
     End, Endpoint, EndpointId, Location, LocationId, Module, ModuleId, Names, Process, ProcessId, Record,
-    Stack, StackId, Thread, ThreadId, Warning, Writer,
+    Stack, StackId, Symbol, Thread, ThreadId, Warning, Writer,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 /// Hosts may keep one library at different paths, and different libraries at one path.
 #[derive(PartialEq, Eq, Hash)]
@@ -31,6 +32,9 @@ pub(crate) struct Sink<W: Write> {
     /// Names without lines wait, since another host may have had the debug information.
     poorly_named: FxHashMap<LocationId, Names>,
     warnings: FxHashMap<Warning, u32>,
+    facts: FxHashSet<Extra>,
+    /// The modules that stand for a language, each with its locations by their names.
+    languages: FxHashMap<ModuleId, FxHashMap<Vec<Symbol>, LocationId>>,
 }
 
 /// The key's number, and whether it is new.
@@ -53,6 +57,8 @@ impl<W: Write> Sink<W> {
             named: Default::default(),
             poorly_named: Default::default(),
             warnings: Default::default(),
+            facts: Default::default(),
+            languages: Default::default(),
         }
     }
 
@@ -75,6 +81,44 @@ impl<W: Write> Sink<W> {
     pub(crate) fn location(&mut self, location: Location) -> io::Result<LocationId> {
         let number = number(&mut self.locations, location);
         self.define(number, Record::Location(location)).map(LocationId)
+    }
+
+    /// For an extra that states a fact, which many inputs may.
+    pub(crate) fn fact(&mut self, extra: Extra) -> io::Result<()> {
+        if let Some(language) = ModuleLanguage::of(&extra) {
+            self.languages.entry(language.module).or_default();
+        }
+        if self.facts.insert(extra.clone()) { self.writer.add_extra(extra) } else { Ok(()) }
+    }
+
+    pub(crate) fn has_language(&self, module: ModuleId) -> bool {
+        self.languages.contains_key(&module)
+    }
+
+    /// For a module with a language, whose addresses mean nothing beyond one recording.
+    pub(crate) fn new_location_in(&mut self, module: ModuleId) -> io::Result<LocationId> {
+        let mut address = self.locations.len() as u64;
+        while self.locations.contains_key(&Location::Code { module, address }) {
+            address += 1;
+        }
+        self.location(Location::Code { module, address })
+    }
+
+    /// The same, where an earlier location with these names will do.
+    pub(crate) fn location_named(
+        &mut self,
+        module: ModuleId,
+        symbols: Vec<Symbol>,
+    ) -> io::Result<LocationId> {
+        if let Some(location) = self.languages.get(&module).and_then(|known| known.get(&symbols)) {
+            return Ok(*location);
+        }
+        let location = self.new_location_in(module)?;
+        self.names(Names { location, symbols: symbols.clone() })?;
+        if !symbols.is_empty() {
+            self.languages.entry(module).or_default().insert(symbols, location);
+        }
+        Ok(location)
     }
 
     pub(crate) fn stack(&mut self, stack: Stack) -> io::Result<StackId> {

@@ -6,8 +6,9 @@ use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
 use heaplapse_analysis::units;
+use heaplapse_format::extras::{Counted, Counting, Extra, Kind, Place, Role};
 use heaplapse_format::{
-    End, EndpointId, Exit, Header, Interval, Labels, Location, LocationId, Measured, ModuleId, Process,
+    End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
     ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
     WarningKind,
 };
@@ -65,6 +66,13 @@ fn known<Id: Copy>(ids: &[Id], index: usize) -> Result<Id, Stop> {
     ids.get(index).copied().ok_or_else(|| Stop::Unsound("it uses something that it never defined".into()))
 }
 
+#[derive(Clone, Copy)]
+enum Located {
+    Known(LocationId),
+    /// It is in a module that stands for a language, where only its names can tell which it is.
+    Unnamed(ModuleId),
+}
+
 pub(crate) struct Origin {
     pub(crate) path: PathBuf,
     /// What its processes inherit.
@@ -79,7 +87,7 @@ pub(crate) struct Source {
     clock: Clock,
     measured: Measured,
     modules: Vec<ModuleId>,
-    locations: Vec<LocationId>,
+    locations: Vec<Located>,
     stacks: Vec<StackId>,
     processes: Vec<ProcessId>,
     threads: Vec<ThreadId>,
@@ -88,7 +96,11 @@ pub(crate) struct Source {
     /// The latest time that it has spoken of, on its own clock.
     reached_ns: u64,
     next: Option<Interval>,
+    /// The extras of `next`.
+    next_extras: Vec<Extra>,
     fold: Fold,
+    /// The ways of counting that it had switched on.
+    pub(crate) counted: BTreeSet<Counting>,
     /// On the merged clock; `None` while it may have more to say.
     pub(crate) end: Option<End>,
 }
@@ -109,7 +121,9 @@ impl Source {
             running: BTreeSet::new(),
             reached_ns: 0,
             next: None,
+            next_extras: Vec::new(),
             fold: Fold::default(),
+            counted: BTreeSet::new(),
             end: None,
         }
     }
@@ -122,6 +136,7 @@ impl Source {
     pub(crate) fn add_to(&mut self, merged: &mut Interval, sink: &mut Sink<impl Write>) -> io::Result<()> {
         while let Some(interval) = self.next.take_if(|next| next.index <= merged.index) {
             self.fold.add(interval, &sink.owners);
+            self.next_extras.drain(..).try_for_each(|extra| sink.writer.add_extra(extra))?;
             self.advance(sink)?;
         }
         self.fold.drain_into(merged);
@@ -131,11 +146,11 @@ impl Source {
     /// Passes on everything up to the next interval.
     pub(crate) fn advance(&mut self, sink: &mut Sink<impl Write>) -> io::Result<()> {
         while self.next.is_none() && self.end.is_none() {
-            let cause = match self.reader.next() {
+            let cause = match self.reader.next_item() {
                 None if self.origin.growing => return Ok(()),
                 None => "it was cut short or is still being written".into(),
                 Some(Err(error)) => error.to_string(),
-                Some(Ok(record)) => match self.pass_on(record, sink) {
+                Some(Ok(item)) => match self.pass_on(item, sink) {
                     Ok(()) => continue,
                     Err(Stop::Unsound(cause)) => cause,
                     Err(Stop::Output(error)) => return Err(error),
@@ -162,17 +177,72 @@ impl Source {
         Ok(())
     }
 
-    fn pass_on(&mut self, record: Record, sink: &mut Sink<impl Write>) -> Result<(), Stop> {
+    fn pass_on(&mut self, item: Item, sink: &mut Sink<impl Write>) -> Result<(), Stop> {
+        match item {
+            Item::Record(record) => self.pass_on_record(record, sink),
+            Item::Extra(extra) => self.pass_on_extra(extra, sink),
+            _ => {
+                let message = format!(
+                    "{} has data from a newer heaplapse, which is left out; upgrade to keep it",
+                    self.origin.path.display()
+                );
+                Ok(sink.warn(Warning::new(WarningKind::Mixed, message))?)
+            }
+        }
+    }
+
+    fn pass_on_extra(&mut self, extra: Extra, sink: &mut Sink<impl Write>) -> Result<(), Stop> {
+        let extra = extra.map_numbers(|role, number| {
+            let index = number as usize;
+            Ok::<_, Stop>(match role {
+                Role::Time => self.clock.time(number),
+                Role::Module => known(&self.modules, index)?.0.into(),
+                Role::Location => self.location(index, sink)?.0.into(),
+                Role::Stack => known(&self.stacks, index)?.0.into(),
+                Role::Process => known(&self.processes, index)?.0.into(),
+                Role::Thread => known(&self.threads, index)?.0.into(),
+                Role::Endpoint => known(&self.endpoints, index)?.0.into(),
+                _ => number,
+            })
+        })?;
+        self.counted.extend(Counted::of(&extra).map(|counted| counted.what));
+        match extra.layout().place {
+            Place::Intervals => self.next_extras.push(extra),
+            Place::Definitions => sink.fact(extra)?,
+            _ => sink.writer.add_extra(extra)?,
+        }
+        Ok(())
+    }
+
+    /// One that is used before it has names can be matched with no other.
+    fn location(&mut self, index: usize, sink: &mut Sink<impl Write>) -> Result<LocationId, Stop> {
+        let location = match known(&self.locations, index)? {
+            Located::Known(location) => location,
+            Located::Unnamed(module) => sink.new_location_in(module)?,
+        };
+        self.locations[index] = Located::Known(location);
+        Ok(location)
+    }
+
+    fn pass_on_record(&mut self, record: Record, sink: &mut Sink<impl Write>) -> Result<(), Stop> {
         match record {
             Record::Module(module) => self.modules.push(sink.module(module)?),
             Record::Location(mut location) => {
                 if let Location::Code { module, .. } = &mut location {
                     *module = known(&self.modules, module.index())?;
                 }
-                self.locations.push(sink.location(location)?);
+                self.locations.push(match location {
+                    Location::Code { module, .. } if sink.has_language(module) => Located::Unnamed(module),
+                    _ => Located::Known(sink.location(location)?),
+                });
             }
             Record::Names(mut names) => {
-                names.location = known(&self.locations, names.location.index())?;
+                let index = names.location.index();
+                if let Located::Unnamed(module) = known(&self.locations, index)? {
+                    self.locations[index] = Located::Known(sink.location_named(module, names.symbols)?);
+                    return Ok(());
+                }
+                names.location = self.location(index, sink)?;
                 if !sink.names(names)? {
                     let message = "the recordings name some frames differently, and the first name stands: \
                                    link with --build-id so that different builds can be told apart";
@@ -181,7 +251,7 @@ impl Source {
             }
             Record::Stack(stack) => {
                 let caller = known(&self.stacks, stack.caller.index())?;
-                let location = known(&self.locations, stack.location.index())?;
+                let location = self.location(stack.location.index(), sink)?;
                 self.stacks.push(sink.stack(Stack { caller, location })?);
             }
             Record::Process(process) => {
@@ -225,7 +295,10 @@ impl Source {
                 sink.writer.add(Record::SiteSizes(rows))?;
             }
             Record::Warning(warning) => sink.warn(warning)?,
-            Record::End(end) => self.finish(end.duration_ns, end.exit, sink)?,
+            Record::End(end) => {
+                self.reader.check_end().map_err(|error| Stop::Unsound(error.to_string()))?;
+                self.finish(end.duration_ns, end.exit, sink)?;
+            }
         }
         Ok(())
     }

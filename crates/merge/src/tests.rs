@@ -5,7 +5,12 @@ use std::time::{Duration, Instant};
 use heaplapse_analysis::diff::{Diff, Sides};
 use heaplapse_analysis::testing::Builder;
 use heaplapse_analysis::{Counters, Memory, Recording, Scope};
-use heaplapse_format::{Exit, IoKind, Mode, Record, read_summary};
+use heaplapse_format::extras::{Counted, Counting, Extra, Language, Last, Max, ModuleLanguage, Sum, Time};
+use heaplapse_format::index::Store;
+use heaplapse_format::{
+    Exit, IoKind, Mode, ModuleId, ProcessId, Record, StackId, Writer, extra_kind, read_summary,
+    read_summary_with_extras,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -200,6 +205,132 @@ fn a_watched_folder_shows_new_and_growing_files() {
     wait_for(11, false);
     leaker(1, 500, 100).save(&job.path("late.lapse"));
     wait_for(101, true);
+}
+
+#[test]
+fn only_a_merge_or_a_recording_that_is_wholly_held_may_be_replaced() {
+    let mut slow = leaker(2, 0, 1);
+    slow.header.interval_ns *= 2;
+    let job = Job::of([leaker(0, 0, 1), leaker(1, 0, 1), slow]);
+    save_unfinished(leaker(0, 0, 1), &job.path("early"));
+    job.merge(&["0.lapse"], "of-0");
+    job.merge(&["early"], "of-early");
+    fs::write(job.path("notes"), "text").unwrap();
+    fs::write(job.path("newer"), b"\x89LAPSE\r\n\x63").unwrap();
+    fs::hard_link(job.path("0.lapse"), job.path("hard")).unwrap();
+    std::os::unix::fs::symlink("0.lapse", job.path("soft")).unwrap();
+    for (inputs, output, is_allowed) in [
+        ("1.lapse", "absent", true),
+        ("1.lapse", "notes", true),
+        ("1.lapse", "of-0", true),
+        ("0.lapse 1.lapse", "0.lapse", true),
+        ("0.lapse 1.lapse", "soft", true),
+        ("of-0", "0.lapse", true),
+        ("1.lapse", "0.lapse", false),
+        ("1.lapse", "hard", false),
+        ("1.lapse", "soft", false),
+        ("1.lapse", "newer", false),
+        ("early", "0.lapse", false),
+        ("early", "early", false),
+        ("of-early", "0.lapse", false),
+        ("0.lapse 2.lapse", "0.lapse", false),
+    ] {
+        let plan = Plan::new(&inputs.split(' ').map(|name| job.path(name)).collect::<Vec<_>>()).unwrap();
+        assert_eq!(plan.check_output(&job.path(output)).is_ok(), is_allowed, "{inputs} -o {output}");
+    }
+}
+
+#[test]
+fn bytes_after_an_inputs_end_are_damage() {
+    let job = Job::of([leaker(0, 0, 1)]);
+    fs::write(job.path("0.lapse"), fs::read(job.path("0.lapse")).unwrap().repeat(2)).unwrap();
+    assert_eq!(warning_kinds(&job.merged()), ["damaged"]);
+}
+
+/// Writes after each record the extras that `after` gives for it.
+fn save_with(run: Builder, path: &Path, mut after: impl FnMut(&Record) -> Vec<Extra>) {
+    let (header, records) = run.records();
+    let mut writer = Writer::new(File::create(path).unwrap(), &header).unwrap();
+    for record in records {
+        let extras = after(&record);
+        writer.add(record).unwrap();
+        extras.into_iter().for_each(|extra| writer.add_extra(extra).unwrap());
+    }
+}
+
+fn store(path: &Path) -> Store {
+    let mut store = Store::open(path).unwrap();
+    store.load(&mut |_| {}, &mut |_, _| {}).unwrap();
+    store
+}
+
+#[test]
+fn extras_of_kinds_that_merge_never_heard_of_get_its_ids_and_times() {
+    extra_kind! { struct Event = 1001 in Definitions { process: ProcessId, at: Time, stack: StackId } }
+    extra_kind! { struct Gauge = 1002 in Intervals { process: ProcessId, ticks: Sum, level: Last } }
+
+    // The second has half the interval, and starts 200 ms later.
+    let mut late = rank(1, 200);
+    late.header.interval_ns /= 2;
+    let site = late.stack("/usr/lib/other.so!c@other.c:3");
+    (0..4).for_each(|_| _ = late.alloc(Builder::MAIN, site, 1, 1).tick());
+    let job = Job::of([leaker(0, 0, 1)]);
+    save_with(late, &job.path("late.lapse"), |record| match record {
+        Record::Stack(_) => vec![Event::new(ProcessId(0), Time(7), site).into()],
+        Record::Interval(done) if done.index < 3 => {
+            vec![Gauge::new(ProcessId(0), Sum(1), Last(done.index + 1)).into()]
+        }
+        _ => Vec::new(),
+    });
+    let (merged, store) = (job.merged(), store(&job.path("merged")));
+    let event: Event = store.extras().all().next().unwrap();
+    assert_eq!((event.process, event.at), (ProcessId(1), Time(200 * MS + 7)));
+    assert_eq!(merged.frames(event.stack).next().unwrap().function, Some("c"));
+    let gauge = |ticks, level| vec![Gauge::new(ProcessId(1), Sum(ticks), Last(level))];
+    assert_eq!(store.series::<Gauge>(&[0, 2, 3, 4]).unwrap(), [vec![], gauge(1, 1), gauge(2, 3)]);
+}
+
+#[test]
+fn frames_of_a_language_match_by_name_whatever_their_addresses() {
+    let job = Job::of([]);
+    for (number, order) in [(0, [0, 2]), (1, [2, 1])] {
+        let mut run = rank(number, 0);
+        for site in order {
+            let stack = run.stack(SITES[site]);
+            run.alloc(Builder::MAIN, stack, 1, 10u64.pow(site as u32));
+        }
+        save_with(run, &job.path(&format!("{number}.lapse")), |record| match record {
+            Record::Module(_) => vec![ModuleLanguage::new(ModuleId(0), Language::Python).into()],
+            _ => Vec::new(),
+        });
+    }
+    for merged in [job.merged(), job.merge(&["merged"], "again")] {
+        let sites = sites(&merged, &Scope::default(), Memory::Heap);
+        let leaks: Vec<_> = sites.iter().map(|(name, counters)| (&**name, counters.leaked_bytes)).collect();
+        assert_eq!((leaks, merged.warnings()), (vec![("amain", 1), ("bmain", 10), ("c", 200)], vec![]));
+    }
+    assert_eq!(store(&job.path("again")).extras().all::<ModuleLanguage>().count(), 1);
+}
+
+#[test]
+fn what_only_some_inputs_counted_is_said() {
+    let counted = |found, partly| Counted::new(Counting::PythonObjects, Max(found), Max(partly));
+    let job = Job::of([leaker(0, 0, 1)]);
+    for (number, name, found) in [(1, "sought", false), (2, "found", true)] {
+        save_with(leaker(number, 0, 1), &job.path(name), |record| match record {
+            Record::Process(_) => vec![counted(found, false).into()],
+            _ => Vec::new(),
+        });
+    }
+    for (inputs, output, expected, warnings) in [
+        (["sought", "found"], "a", counted(true, false), 0),
+        (["0.lapse", "sought"], "b", counted(false, true), 0),
+        (["b", "found"], "c", counted(true, true), 1),
+    ] {
+        assert_eq!(warning_kinds(&job.merge(&inputs, output)), vec!["mixed"; warnings]);
+        let (_, extras) = read_summary_with_extras(&job.path(output)).unwrap();
+        assert_eq!(extras.all::<Counted>().collect::<Vec<_>>(), [expected]);
+    }
 }
 
 /// An interval in ms, a start in ms, and steps: a site, a size, and what to do.
