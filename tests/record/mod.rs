@@ -9,6 +9,7 @@ mod io;
 mod last;
 mod measures;
 mod real_programs;
+mod reentry;
 mod sandboxes;
 mod signals;
 mod tree;

@@ -20,6 +20,13 @@ const MAX_UNREAD_BLOCKS: u64 = 1 << 17;
 #[repr(transparent)]
 pub(crate) struct Counters(&'static RawSlot);
 
+impl From<&'static RawSlot> for Counters {
+    #[inline(always)]
+    fn from(slot: &'static RawSlot) -> Self {
+        Self(slot)
+    }
+}
+
 impl Counters {
     /// For state that has yet to get a slot. Nobody reads it.
     pub(crate) fn nowhere() -> Self {
@@ -27,8 +34,8 @@ impl Counters {
         Self(&NOWHERE)
     }
 
-    pub(crate) fn address(self) -> usize {
-        crate::sys::address_of(self.0)
+    pub(crate) fn as_ptr(self) -> *const RawSlot {
+        self.0
     }
 
     #[inline(always)]

@@ -1,35 +1,38 @@
 //! Lanes: everything that one thread writes to, so that no thread ever waits for another.
 //!
-//! A hook enters its thread's lane, counts, and leaves. While it is inside, the lane is marked busy:
-//! the collector waits for that to clear, and a signal handler takes a nested lane.
+//! A hook enters its thread's lane, counts, and leaves. While it is inside, the lane bears its *mark*:
+//! the collector waits for that to clear, and other calls of the thread go by way of [`reentry`].
 
 use core::cell::{Cell, UnsafeCell};
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU64, compiler_fence};
+use core::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence};
 
 use heaplapse_shm::layout::{EPOCH_MASK, LaneHeader, ProcessHeader};
 
+use crate::arch::{self, Caller};
 use crate::glibc::loaded::LoadWatch;
 use crate::journal::Journal;
 use crate::threads::{self, Tenant};
-use crate::{arch, config, heap, io, memory, process, segment, sys, unwind};
+use crate::{config, heap, io, memory, process, reentry, segment, sys, unwind};
 
 #[repr(C)]
 pub(crate) struct Lane {
     /// `None` in a forked child, where the lane has been wiped.
     shared: Option<&'static LaneHeader>,
+    /// While the real allocator runs: the return address of the call that has the lane. Else 0.
+    serving: AtomicUsize,
+    /// The clock when the lane last caught up with it. 0 sends the next call down the slow path.
+    seen_clock: Cell<u64>,
     work: UnsafeCell<Work>,
-    nested: Cell<Option<&'static Lane>>,
+    pub(crate) nesting: reentry::Nesting,
     pub(crate) tenant: Tenant,
 }
 
 #[repr(C)]
 pub(crate) struct Work {
     clock: &'static AtomicU64,
-    /// The clock when the lane last caught up with it. 0 forces it to catch up again.
-    seen_clock: u64,
     epoch: u64,
     pub(crate) heap: heap::Counts,
     pub(crate) stacks: unwind::Stacks,
@@ -37,21 +40,21 @@ pub(crate) struct Work {
     pub(crate) journal: Journal,
     pub(crate) loading: LoadWatch,
     pub(crate) status_buffer: Option<NonNull<u8>>,
+    /// The sequence number and start of the last mapping that the lane logged.
+    pub(crate) last_mapped: (u64, u64),
 }
 
-/// A lane that this call is using. Nothing that may throw, jump or be cancelled runs while it is held.
+/// A lane that this call is using. The program's code runs meanwhile only by [`Entered::serve`].
 pub(crate) struct Entered {
     pub(crate) lane: &'static Lane,
     shared: &'static LaneHeader,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// To allocate: not counted where the allocator itself is calling.
-    Allocate,
     Other,
 }
 
+/// The first of the calling thread's lanes.
 #[inline(always)]
 pub(crate) fn current() -> Option<&'static Lane> {
     // SAFETY: the word is null or a lane, which is permanent. Zeros are valid for `shared`, and
@@ -59,45 +62,29 @@ pub(crate) fn current() -> Option<&'static Lane> {
     unsafe { (arch::thread_word() as *const Lane).as_ref() }.filter(|lane| lane.shared.is_some())
 }
 
-/// The calling thread's lane, or `None` if this call is not to be counted.
+/// A lane of the calling thread, for a call that counts whoever makes it. `None` if nothing is recorded.
+///
+/// A forked child may start afresh in here, so nothing of `LOCAL` may be read before and used after.
 #[inline(always)]
-pub(crate) fn enter(purpose: Purpose) -> Option<Entered> {
-    try_enter().or_else(|| enter_slowly(purpose, arch::stack_pointer()))
+pub(crate) fn enter(_: Purpose) -> Option<Entered> {
+    try_enter().or_else(|| reentry::enter(None))
 }
 
-/// The calling thread's lane, if it is free and up to date.
+/// Like [`enter`], for a call that asks for memory. Also `None` if an allocator makes it, to serve another.
+#[inline(always)]
+pub(crate) fn enter_for(caller: Caller) -> Option<Entered> {
+    try_enter_for(caller).or_else(|| reentry::enter(Some(caller)))
+}
+
+/// The calling thread's first lane, if it is free and up to date.
 #[inline(always)]
 pub(crate) fn try_enter() -> Option<Entered> {
-    let entered = current()?.occupy(arch::stack_pointer())?;
-    // Read only now that the lane is busy, or the collector could close the epoch in between.
-    (entered.clock.load(Acquire) == entered.seen_clock).then_some(entered)
+    current()?.occupy(None).filter(Entered::is_up_to_date)
 }
 
-#[cold]
-#[inline(never)]
-fn enter_slowly(purpose: Purpose, sp: usize) -> Option<Entered> {
-    let header = process::recording()?;
-    let Some(mut lane) = current() else { return threads::adopt(None) };
-    if lane.is_abandoned(sp) {
-        lane = lane.replace()?;
-    }
-    loop {
-        if let Some(entered) = lane.occupy(sp) {
-            return entered.catch_up(header);
-        }
-        // glibc's allocator never calls a hook, so there it must be a signal handler.
-        if purpose == Purpose::Allocate && !config::get()?.glibc_malloc {
-            return None;
-        }
-        lane = match lane.nested.get() {
-            Some(nested) => nested,
-            None => {
-                let nested = lane.twin(heap::Batching::Never)?;
-                lane.nested.set(Some(nested));
-                nested
-            }
-        };
-    }
+#[inline(always)]
+pub(crate) fn try_enter_for(caller: Caller) -> Option<Entered> {
+    current()?.occupy(Some(caller)).filter(Entered::is_up_to_date)
 }
 
 impl Lane {
@@ -106,7 +93,6 @@ impl Lane {
         let (shared, offset) = segment::allocate::<LaneHeader>()?;
         let work = Work {
             clock: &header.clock,
-            seen_clock: 0,
             epoch: 0,
             heap: heap::Counts::new(threads::next_lane_number()),
             stacks: unwind::Stacks::new(config)?,
@@ -114,86 +100,112 @@ impl Lane {
             journal: Journal::new(shared),
             loading: LoadWatch::default(),
             status_buffer: None,
+            last_mapped: (0, 0),
         };
-        let (work, nested, tenant) = (UnsafeCell::new(work), Cell::new(None), Tenant::default());
-        let lane = memory::keep_wiped(Self { shared: Some(shared), work, nested, tenant })?;
+        let lane = memory::keep_wiped(Self {
+            shared: Some(shared),
+            serving: AtomicUsize::new(0),
+            seen_clock: Cell::new(0),
+            work: UnsafeCell::new(work),
+            nesting: reentry::Nesting::default(),
+            tenant: Tenant::default(),
+        })?;
         segment::push(&header.lanes, &shared.next, offset);
         Some(lane)
     }
 
+    /// Marks the lane, if it is free, with the caller's stack pointer, or else with the present one.
     #[inline(always)]
-    fn occupy(&'static self, sp: usize) -> Option<Entered> {
-        let shared = self.shared.filter(|shared| shared.busy.load(Relaxed) == 0)?;
-        shared.busy.store(sp as u64, Relaxed);
+    pub(crate) fn occupy(&'static self, caller: Option<Caller>) -> Option<Entered> {
+        let shared = self.shared?;
+        let was_free = match caller {
+            Some(caller) => arch::mark_if_clear(&shared.busy, caller.sp),
+            None => arch::mark_here_if_clear(&shared.busy),
+        };
+        was_free.then(|| Entered { lane: self, shared })
+    }
+
+    /// A place on the stack of the call that has the lane. Other processes can write it, so it is
+    /// only a claim.
+    pub(crate) fn mark(&self) -> Option<usize> {
+        Some(self.shared?.busy.load(Relaxed) as usize).filter(|&mark| mark != 0)
+    }
+
+    pub(crate) fn set_mark(&self, mark: Option<usize>) {
+        self.shared.inspect(|shared| shared.busy.store(mark.unwrap_or(0) as u64, Release));
+    }
+
+    /// The return address of the call that has the lane, while the real allocator serves it.
+    pub(crate) fn serving(&self) -> Option<usize> {
+        Some(self.serving.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    /// Takes the lane from a call that will never go on.
+    pub(crate) fn evict(&self) {
+        self.serving.store(0, Relaxed);
+        self.set_mark(None);
+    }
+
+    /// The next call takes the slow path.
+    pub(crate) fn ask_for_attention(&self) {
+        self.seen_clock.set(0);
         compiler_fence(SeqCst);
-        Some(Entered { lane: self, shared })
     }
 
-    /// Gives the lane, and any nested in it, to the calling thread. Their last thread is gone.
-    pub(crate) fn move_in(&'static self, thread: u32) -> Option<Entered> {
-        let mut next = Some(self);
-        while let Some(lane) = next {
-            lane.shared?.busy.store(0, Relaxed);
-            let batching =
-                if core::ptr::eq(lane, self) { heap::Batching::Usual } else { heap::Batching::Never };
-            lane.occupy(arch::stack_pointer())?.change_thread(thread, batching);
-            next = lane.nested.get();
-        }
-        let entered = self.occupy(arch::stack_pointer())?;
+    /// Hands the lane, which must be free, to the thread that `tenant` stands for.
+    pub(crate) fn change_thread(&'static self, tenant: &Tenant, batching: heap::Batching) -> Option<()> {
+        self.tenant.copy_from(tenant);
+        let mut entered = self.occupy(None)?;
+        entered.heap.change_thread(batching);
+        entered.stacks.change_thread(tenant.stack_bytes.get());
+        entered.loading = LoadWatch::default();
+        entered.journal.thread = tenant.thread();
+        entered.end_turn();
+        Some(())
+    }
+
+    /// Makes it the first lane of the calling thread.
+    pub(crate) fn make_current(&'static self) {
         arch::set_thread_word(sys::address_of(self));
-        entered.catch_up(process::recording()?)
-    }
-
-    /// Another lane for the same thread.
-    fn twin(&self, batching: heap::Batching) -> Option<&'static Self> {
-        let twin = Self::create()?;
-        twin.tenant.copy_from(&self.tenant);
-        twin.occupy(arch::stack_pointer())?.change_thread(self.tenant.thread(), batching);
-        Some(twin)
-    }
-
-    /// Whether a signal handler jumped out of the call that is marked as using the lane.
-    fn is_abandoned(&self, sp: usize) -> bool {
-        let busy = self.shared.map_or(0, |shared| shared.busy.load(Relaxed));
-        busy != 0 && sp as u64 >= busy && !sys::on_alternate_stack()
-    }
-
-    /// An abandoned lane may be half way through changing a table, so the thread moves out for good.
-    fn replace(&'static self) -> Option<&'static Self> {
-        let fresh = self.twin(heap::Batching::Usual)?;
-        arch::set_thread_word(sys::address_of(fresh));
-        threads::moved(self, fresh);
-        let mut next = Some(self);
-        while let Some(lane) = next {
-            Entered { lane, shared: lane.shared? }.heap.set_batching(heap::Batching::Never);
-            next = lane.nested.get();
-        }
-        Some(fresh)
     }
 }
 
 impl Entered {
-    fn change_thread(&mut self, thread: u32, batching: heap::Batching) {
-        self.heap.change_thread(batching);
-        self.stacks.change_thread();
-        self.loading = LoadWatch::default();
-        self.journal.thread = thread;
-        self.end_turn();
+    /// Runs the real allocator for the call from `caller`, for which the lane was entered. What that
+    /// allocates or maps is not counted. It may throw, jump or be cancelled.
+    #[inline(always)]
+    pub(crate) fn serve<T>(&mut self, caller: Caller, real: impl FnOnce() -> T) -> T {
+        self.lane.serving.store(caller.pc, Release);
+        let result = real();
+        self.lane.serving.store(0, Relaxed);
+        compiler_fence(SeqCst);
+        result
+    }
+
+    /// The calling thread, whichever of its lanes this is.
+    pub(crate) fn tenant(&self) -> &'static Tenant {
+        &current().unwrap_or(self.lane).tenant
     }
 
     /// Later counts go to new slots.
     pub(crate) fn end_turn(&mut self) {
-        (self.seen_clock, self.epoch) = (0, 0);
+        self.epoch = 0;
+        self.ask_for_attention();
     }
 
-    /// The next call takes the slow path.
     pub(crate) fn ask_for_attention(&mut self) {
-        self.seen_clock = 0;
+        self.lane.ask_for_attention();
     }
 
-    fn catch_up(mut self, header: &ProcessHeader) -> Option<Self> {
-        let shared = self.shared;
-        let work = &mut *self;
+    /// The clock is read only once the lane is marked, or the collector could close the epoch in between.
+    #[inline(always)]
+    pub(crate) fn is_up_to_date(&self) -> bool {
+        self.clock.load(Acquire) == self.lane.seen_clock.get()
+    }
+
+    pub(crate) fn catch_up(&mut self, header: &ProcessHeader) -> Option<()> {
+        let (lane, shared) = (self.lane, self.shared);
+        let work = &mut **self;
         let clock = work.clock.load(Acquire);
         if clock & EPOCH_MASK != work.epoch {
             work.heap.end_turn();
@@ -206,8 +218,9 @@ impl Entered {
         work.heap.look_again();
         // The notice of a stop may be in the clock that was just read.
         process::recording()?;
-        work.seen_clock = if is_loading { 0 } else { clock };
-        Some(self)
+        lane.seen_clock.set(if is_loading { 0 } else { clock });
+        compiler_fence(SeqCst);
+        Some(())
     }
 }
 
@@ -216,7 +229,7 @@ impl Deref for Entered {
 
     #[inline(always)]
     fn deref(&self) -> &Work {
-        // SAFETY: the busy mark keeps every other call of this thread out, and no other thread enters.
+        // SAFETY: the mark keeps every other call of this thread out, and no other thread enters.
         unsafe { &*self.lane.work.get() }
     }
 }

@@ -23,6 +23,7 @@ mod lane;
 mod link;
 mod memory;
 mod process;
+mod reentry;
 mod sandbox;
 mod segment;
 mod sys;

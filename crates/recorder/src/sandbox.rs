@@ -100,6 +100,8 @@ pub(crate) fn spares_new_image() -> bool {
         (call::MADVISE, [0, 4096, sys::Advice::NoHugePages as usize, 0]),
         (call::MADVISE, [0, 4096, sys::Advice::WipeOnFork as usize, 0]),
         (call::RT_SIGPROCMASK, [0xffff, 0, 0, 8]),
+        (call::RT_SIGPROCMASK, [sys::HeldSignals::BLOCK, 0, 0, 8]),
+        (call::RT_SIGPROCMASK, [sys::HeldSignals::SET, 0, 0, 8]),
     ];
     let others = call::MADE.iter().filter(|&&number| ARGUMENTS.iter().all(|&(listed, _)| listed != number));
     let mut calls = others.map(|&number| (number, [0; 4])).chain(ARGUMENTS.iter().copied());

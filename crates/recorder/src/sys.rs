@@ -40,6 +40,7 @@ pub(crate) const S_IFREG: u32 = 0o100_000;
 pub(crate) const S_IFSOCK: u32 = 0o140_000;
 pub(crate) const SOL_SOCKET: usize = 1;
 pub(crate) const RLIMIT_FSIZE: usize = 1;
+pub(crate) const RLIMIT_STACK: usize = 3;
 pub(crate) const RLIMIT_NOFILE: usize = 7;
 
 /// # Safety
@@ -181,18 +182,55 @@ fn probe(address: usize) -> Result<usize> {
     unsafe { checked(call::RT_SIGPROCMASK, &[0xffff, address, 0, 8]) }
 }
 
-/// Reads a word that may not be there.
+/// Reads a word that may not be there, but that no other thread unmaps meanwhile.
 pub(crate) fn peek(address: usize) -> Option<usize> {
     // SAFETY: it was readable a moment ago.
     is_readable(address).then(|| unsafe { (address as *const usize).read_unaligned() })
 }
 
-pub(crate) fn on_alternate_stack() -> bool {
-    const SS_DISABLE: usize = 2;
-    let mut stack = [0usize; 3];
-    // SAFETY: a `stack_t` is three words.
-    let known = unsafe { checked(call::SIGALTSTACK, &[0, address_of_mut(&mut stack)]) }.is_ok();
-    !known || (stack[1] & SS_DISABLE == 0 && arch::stack_pointer().wrapping_sub(stack[0]) < stack[2])
+/// Has the kernel read a word that may go at any moment. Where that is forbidden, it can only [`peek`].
+pub(crate) fn read_word(address: usize) -> Result<usize> {
+    let mut word = 0usize;
+    let (to, from) = ([address_of_mut(&mut word), 8], [address, 8]);
+    let arguments = [id(call::GETTID) as usize, address_of(&to), 1, address_of(&from), 1];
+    // SAFETY: the kernel writes only `word`.
+    match unsafe { checked(call::PROCESS_VM_READV, &arguments) } {
+        Ok(8) => Ok(word),
+        Ok(_) | Err(Errno::FAULT) => Err(Errno::FAULT),
+        Err(_) if is_unreadable(address) => Err(Errno::FAULT),
+        Err(refusal) => peek(address).ok_or(refusal),
+    }
+}
+
+/// Keeps signal handlers from running on this thread until it is dropped.
+pub(crate) struct HeldSignals {
+    /// `None` where a sandbox forbids it.
+    before: Option<u64>,
+}
+
+impl HeldSignals {
+    pub(crate) const BLOCK: usize = 0;
+    pub(crate) const SET: usize = 2;
+
+    pub(crate) fn new() -> Self {
+        // SIGILL, SIGTRAP, SIGBUS, SIGSEGV and SIGSYS kill a thread that causes one while it is blocked.
+        static HELD: u64 = !(1 << 3 | 1 << 4 | 1 << 6 | 1 << 10 | 1 << 30);
+        let mut before = 0u64;
+        let undoing = [Self::SET, address_of(&before), 0, 8, 0, 0];
+        let is_held = sandbox::verdict(call::RT_SIGPROCMASK, &undoing) == sandbox::Verdict::Allow
+            // SAFETY: a signal set is one word.
+            && unsafe { checked(call::RT_SIGPROCMASK, &[Self::BLOCK, address_of(&HELD), address_of_mut(&mut before), 8]) }.is_ok();
+        Self { before: is_held.then_some(before) }
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        if let Some(before) = &self.before {
+            // SAFETY: a signal set is one word.
+            let _ = unsafe { checked(call::RT_SIGPROCMASK, &[Self::SET, address_of(before), 0, 8]) };
+        }
+    }
 }
 
 /// The soft and the hard limit, before any change.

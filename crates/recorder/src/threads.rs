@@ -9,9 +9,10 @@ use heaplapse_shm::note::Note;
 
 use crate::arch::{ADDRESS_BITS, call};
 use crate::config::Once;
-use crate::lane::{self, Entered, Lane, Purpose};
+use crate::lane::{self, Lane, Purpose};
 use crate::process::{self, LOCAL};
-use crate::{glibc, heap, sys, usage};
+use crate::sys::{self, HeldSignals};
+use crate::{glibc, heap, reentry, usage};
 
 pub(crate) struct Registry {
     threads_begun: AtomicU32,
@@ -33,6 +34,8 @@ pub(crate) struct Tenant {
     next_leaving: AtomicUsize,
     /// The start routine and argument of the thread that the lane is being handed to.
     pub(crate) start: Cell<(usize, usize)>,
+    /// The size of the thread's stack, if its creator gave one.
+    pub(crate) stack_bytes: Cell<Option<usize>>,
     /// Bytes and calls of the recorder's own reads on this thread.
     pub(crate) own_reads: [AtomicU64; 2],
     /// When its wait on a condition variable began, or 0.
@@ -51,6 +54,7 @@ impl Tenant {
     pub(crate) fn copy_from(&self, other: &Self) {
         self.thread.store(other.thread(), Relaxed);
         self.tid.store(other.tid(), Relaxed);
+        self.stack_bytes.set(other.stack_bytes.get());
     }
 }
 
@@ -93,27 +97,36 @@ fn enlist(lane: &'static Lane) {
 
 /// The calling thread has left `old` for `new`.
 pub(crate) fn moved(old: &Lane, new: &'static Lane) {
-    old.tenant.is_leaving.store(1, Relaxed);
+    let copy = |from: &AtomicU64, to: &AtomicU64| to.store(from.load(Relaxed), Relaxed);
+    old.tenant.own_reads.iter().zip(&new.tenant.own_reads).for_each(|(from, to)| copy(from, to));
+    copy(&old.tenant.waiting_since_ns, &new.tenant.waiting_since_ns);
+    if old.tenant.is_leaving.swap(1, Relaxed) != 0 {
+        vacate(new);
+    }
     enlist(new);
 }
 
 /// A lane for a new thread. Threads still free memory after their last destructor, so a lane is
 /// used again only once the kernel no longer knows its thread.
-pub(crate) fn vacant_lane() -> Option<&'static Lane> {
+pub(crate) fn vacant_lane(stack_bytes: Option<usize>) -> Option<&'static Lane> {
     let mut still_there = [None; 8];
     let mut found = None;
     for place in &mut still_there {
         let Some(lane) = pop_leaving() else { break };
         if lane.tenant.tid() == 0 || sys::thread_is_gone(process::pid(), lane.tenant.tid()) {
+            if !reentry::is_sound(lane) {
+                continue;
+            }
             found = Some(lane);
             break;
         }
         *place = Some(lane);
     }
     still_there.into_iter().flatten().for_each(vacate);
-    found
-        .or_else(|| Lane::create().inspect(|lane| enlist(lane)))
-        .inspect(|lane| lane.tenant.tid.store(0, Relaxed))
+    let lane = found.or_else(|| Lane::create().inspect(|lane| enlist(lane)))?;
+    lane.tenant.tid.store(0, Relaxed);
+    lane.tenant.stack_bytes.set(stack_bytes);
+    Some(lane)
 }
 
 pub(crate) fn vacate(lane: &'static Lane) {
@@ -134,9 +147,23 @@ fn pop_leaving() -> Option<&'static Lane> {
 }
 
 /// Makes the calling thread known, in the lane that its creator prepared or in any other.
-pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<Entered> {
+pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<&'static Lane> {
     static EXIT_KEY: Once<u32> = Once::new();
-    let lane = prepared.or_else(vacant_lane)?;
+    let _held = HeldSignals::new();
+    // A signal handler may have come first.
+    if let Some(lane) = lane::current() {
+        if let Some(prepared) = prepared {
+            lane.tenant.stack_bytes.set(prepared.tenant.stack_bytes.get());
+            for lane in reentry::chain(lane) {
+                if let Some(mut entered) = lane.occupy(None) {
+                    entered.stacks.change_thread(prepared.tenant.stack_bytes.get());
+                }
+            }
+            vacate(prepared);
+        }
+        return Some(lane);
+    }
+    let lane = prepared.or_else(|| vacant_lane(None))?;
     let (thread, tid) = (LOCAL.threads.threads_begun.fetch_add(1, Relaxed), sys::id(call::GETTID));
     lane.tenant.thread.store(thread, Relaxed);
     lane.tenant.tid.store(tid, Relaxed);
@@ -146,7 +173,13 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<Entered> {
     if LOCAL.threads.alive.fetch_add(1, Relaxed) == 1 {
         process::notify_threads();
     }
-    let mut entered = lane.move_in(thread)?;
+    lane.change_thread(&lane.tenant, heap::Batching::Usual)?;
+    for nested in reentry::chain(lane).skip(1) {
+        nested.change_thread(&lane.tenant, heap::Batching::Never)?;
+    }
+    lane.make_current();
+    let mut entered = lane.occupy(None)?;
+    entered.catch_up(process::recording()?)?;
     // The time is taken first: a rename by another thread either has a later one or is seen here.
     let at_ns = glibc::now_ns();
     let mut name = [0; 16];
@@ -156,15 +189,18 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<Entered> {
         at_ns,
         name: sys::thread_name(&mut name),
     })?;
+    // The C library may allocate for the key.
+    drop(entered);
     if let Some(&key) = EXIT_KEY.get_or_make(|| glibc::create_thread_key(on_thread_exit)) {
         glibc::arm_thread_key(key);
     }
-    Some(entered)
+    Some(lane)
 }
 
 extern "C" fn on_thread_exit(_: usize) {
+    reentry::take_back_abandoned();
     let Some(mut entered) = lane::enter(Purpose::Other) else { return };
-    let tenant = &entered.lane.tenant;
+    let tenant = entered.tenant();
     usage::note_unfinished_wait(&mut entered, tenant);
     usage::sample_own_thread(&mut entered);
     let (thread, mut name) = (entered.journal.thread.into(), [0; 16]);
@@ -177,5 +213,5 @@ extern "C" fn on_thread_exit(_: usize) {
     if LOCAL.threads.alive.fetch_sub(1, Relaxed) == 2 {
         process::notify_threads();
     }
-    vacate(entered.lane);
+    lane::current().inspect(|lane| vacate(lane));
 }

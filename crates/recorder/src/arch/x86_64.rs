@@ -1,11 +1,17 @@
 //! x86-64: system calls, thread-local storage, registers and entry stubs.
 
-use core::arch::{asm, global_asm};
+use core::arch::{asm, global_asm, naked_asm};
+use core::sync::atomic::AtomicU64;
 
 pub(crate) const PAGE: usize = 4096;
 pub(crate) const ADDRESS_BITS: u32 = 47;
 /// `AUDIT_ARCH_X86_64`, as a seccomp filter sees it.
 pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
+
+/// How the code starts to which a signal handler returns: `mov rax, 15; syscall`.
+pub(crate) const SIGNAL_RETURN_CODE: usize = 0x0f00_0000_0fc0_c748;
+/// The red zone, the floating-point state and the context take at least this.
+pub(crate) const SMALLEST_SIGNAL_FRAME: usize = 1024;
 
 /// DWARF register numbers.
 pub(crate) mod register {
@@ -32,9 +38,10 @@ pub(crate) mod call {
         made: READ = 0, CLOSE = 3, FSTAT = 5, MMAP = 9, MPROTECT = 10, MUNMAP = 11, RT_SIGPROCMASK = 14,
             MREMAP = 25, MADVISE = 28, NANOSLEEP = 35, GETPID = 39, SOCKET = 41, CONNECT = 42, SENDMSG = 46,
             GETSOCKNAME = 51, GETPEERNAME = 52, SETSOCKOPT = 54, GETSOCKOPT = 55, FCNTL = 72, FTRUNCATE = 77, GETRUSAGE = 98,
-            GETUID = 102, GETGID = 104, GETEUID = 107, GETEGID = 108, GETPPID = 110, SIGALTSTACK = 131,
+            GETUID = 102, GETGID = 104, GETEUID = 107, GETEGID = 108, GETPPID = 110,
             PRCTL = 157, GETTID = 186, FGETXATTR = 193, CLOCK_GETTIME = 228, TGKILL = 234, OPENAT = 257,
-            NEWFSTATAT = 262, READLINKAT = 267, PRLIMIT64 = 302, MEMFD_CREATE = 319, PIDFD_OPEN = 434;
+            NEWFSTATAT = 262, READLINKAT = 267, PRLIMIT64 = 302, PROCESS_VM_READV = 310,
+            MEMFD_CREATE = 319, PIDFD_OPEN = 434;
         watched: WRITE = 1, DUP2 = 33, DUP3 = 292, SECCOMP = 317, CLOSE_RANGE = 436
     }
 }
@@ -122,6 +129,29 @@ pub(crate) fn stack_pointer() -> usize {
     sp
 }
 
+/// Puts `mark` in a word that holds 0. It is one instruction, so no signal comes between the test and
+/// the store, and has no lock, since no other thread writes the word.
+#[inline(always)]
+pub(crate) fn mark_if_clear(word: &AtomicU64, mark: usize) -> bool {
+    // SAFETY: touches only the word.
+    unsafe {
+        asm!("xor eax, eax", "cmpxchg [{}], {}", "jne {}", in(reg) word, in(reg) mark,
+            label { crate::hint::rare(); return false; }, out("rax") _, options(nostack));
+    }
+    true
+}
+
+/// [`mark_if_clear`], with the stack pointer for a mark.
+#[inline(always)]
+pub(crate) fn mark_here_if_clear(word: &AtomicU64) -> bool {
+    // SAFETY: touches only the word.
+    unsafe {
+        asm!("xor eax, eax", "cmpxchg [{}], rsp", "jne {}", in(reg) word,
+            label { crate::hint::rare(); return false; }, out("rax") _, options(nostack));
+    }
+    true
+}
+
 /// Where a walk of the stack starts: a return address and the registers that hold there.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
@@ -146,19 +176,35 @@ impl Entry {
     }
 }
 
-/// For hooks without a stub: the walk starts in the hook itself, whose frame it leaves out.
+/// For hooks without a stub: makes a call, so that the hook itself is the caller. Stacks leave it out.
 #[inline(always)]
-pub(crate) fn with_caller<T>(work: impl FnOnce(Caller) -> T) -> T {
-    let (pc, sp, bp);
-    // SAFETY: only reads registers.
-    unsafe {
-        asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") pc, out("rcx") sp, out("rdx") bp,
-            options(nomem, preserves_flags));
+pub(crate) fn with_caller<T, F: FnOnce(Caller) -> T>(work: F) -> T {
+    use core::mem::{ManuallyDrop, MaybeUninit};
+    type Job<T, F> = (ManuallyDrop<F>, MaybeUninit<T>);
+
+    extern "C" fn run<T, F: FnOnce(Caller) -> T>(job: &mut Job<T, F>, entry: Entry) {
+        // SAFETY: each job is run once.
+        job.1.write(unsafe { ManuallyDrop::take(&mut job.0) }(entry.caller()));
     }
-    let result = work(Caller { pc, sp, bp });
-    // SAFETY: empty. It keeps `work` from becoming a tail call, which would drop this frame.
-    unsafe { asm!("", options(preserves_flags)) };
-    result
+
+    #[unsafe(naked)]
+    unsafe extern "C" fn stub(job: *mut (), run: *const ()) {
+        naked_asm!(
+            ".cfi_startproc",
+            "mov rax, rsi",
+            "mov rsi, rsp",
+            "mov rdx, rbp",
+            "jmp rax",
+            ".cfi_endproc"
+        )
+    }
+
+    let mut job: Job<T, F> = (ManuallyDrop::new(work), MaybeUninit::uninit());
+    // SAFETY: the stub passes the job on to `run`, which writes the result.
+    unsafe {
+        stub((&raw mut job).cast(), run::<T, F> as *const ());
+        job.1.assume_init()
+    }
 }
 
 /// The registers that outlive a call, by DWARF number.

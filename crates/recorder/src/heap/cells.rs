@@ -1,11 +1,12 @@
 //! Cells: one for each thread, site and size bucket. A live block leads to its cell, and the cell to
 //! the slot that its owner is counting in.
 
-use core::ptr::null_mut;
+use core::ptr::{null_mut, without_provenance_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
 
 use heaplapse_shm::layout::flag;
+use heaplapse_shm::slot::RawSlot;
 
 use crate::journal::Counters;
 use crate::{memory, process};
@@ -22,8 +23,8 @@ pub(super) const OWNER_HOLD: i64 = 1 << 60;
 pub(super) struct Cell {
     /// The owner's stamp in the turn in which it last touched the cell.
     pub(super) stamp: AtomicU64,
-    /// That turn's slot, for the owner alone; or the next unused cell.
-    slot: AtomicU64,
+    /// That turn's slot, for the owner alone; or, as a bare address, the number of the next unused cell.
+    slot: AtomicPtr<RawSlot>,
     /// Live blocks as of the ends of all turns, plus `OWNER_HOLD`.
     pub(super) holds: AtomicI64,
     /// The site, and the bucket in the low byte.
@@ -36,12 +37,12 @@ impl Cell {
     /// The calling thread must have called [`Cell::set_slot`] since it got the cell.
     #[inline(always)]
     pub(super) unsafe fn slot(&self) -> Counters {
-        // SAFETY: by the caller's promise, these are the bits of a `Counters`.
-        unsafe { core::mem::transmute(self.slot.load(Relaxed)) }
+        // SAFETY: by the caller's promise it points to a slot, and those stay mapped.
+        Counters::from(unsafe { &*self.slot.load(Relaxed) })
     }
 
     pub(super) fn set_slot(&self, slot: Counters) {
-        self.slot.store(slot.address() as u64, Relaxed);
+        self.slot.store(slot.as_ptr().cast_mut(), Relaxed);
     }
 }
 
@@ -90,7 +91,7 @@ impl Cells {
             return self.fresh();
         }
         // SAFETY: the lists hold claimed numbers.
-        let next = unsafe { self.get(*spare) }.slot.load(Relaxed) as u32;
+        let next = unsafe { self.get(*spare) }.slot.load(Relaxed).addr() as u32;
         Some(core::mem::replace(spare, next))
     }
 
@@ -112,7 +113,7 @@ impl Cells {
         let cell = unsafe { self.get(number) };
         if change != 0 && cell.holds.fetch_add(change, AcqRel).wrapping_add(change) == 0 {
             let _ = self.unused.fetch_update(Release, Relaxed, |first| {
-                cell.slot.store(first.into(), Relaxed);
+                cell.slot.store(without_provenance_mut(first as usize), Relaxed);
                 Some(number)
             });
         }

@@ -10,9 +10,9 @@ pub(crate) use counts::{Counts, INLINE_BUCKETS};
 pub(crate) use shadow::Shadow;
 pub(crate) use total::{Batching, Total};
 
-use crate::arch::Caller;
+use crate::arch::{Caller, with_caller};
 use crate::config::Config;
-use crate::lane::{self, Purpose};
+use crate::lane::{self, Purpose, Work};
 use crate::process::LOCAL;
 
 pub(crate) fn start(config: &Config) -> Option<()> {
@@ -24,10 +24,11 @@ pub(crate) fn start(config: &Config) -> Option<()> {
 #[inline(always)]
 pub(crate) fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize) -> usize {
     // The stack comes first, while the branch predictor still remembers the way here.
-    if let Some(mut entered) = lane::try_enter()
+    if let Some(mut entered) = lane::try_enter_for(caller)
         && let Some(site) = entered.stacks.known_site(caller)
     {
-        let (work, address) = (&mut *entered, real());
+        let address = entered.serve(caller, real);
+        let work = &mut *entered;
         if address != 0 {
             work.heap.allocated(site, address, size, &mut work.journal);
         }
@@ -41,10 +42,11 @@ pub(crate) fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize
 #[inline(never)]
 fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOnce() -> usize) -> usize {
     let caller = Caller { pc, sp, bp };
-    let Some(mut entered) = lane::enter(Purpose::Allocate) else { return real() };
+    let Some(mut entered) = lane::enter_for(caller) else { return real() };
     let work = &mut *entered;
     let site = work.stacks.site(caller, &mut work.journal);
-    let address = real();
+    let address = entered.serve(caller, real);
+    let work = &mut *entered;
     if address != 0
         && let Some(site) = site
     {
@@ -56,8 +58,9 @@ fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOn
 /// Counts the free of a block. It must come before the real call, which lets the address be reused.
 #[inline(always)]
 pub(crate) fn release(address: usize) {
+    let entered = if LOCAL.shadow.holds(address) { lane::enter(Purpose::Other) } else { return };
     if let Some(block) = LOCAL.shadow.take(address)
-        && let Some(mut entered) = lane::enter(Purpose::Other)
+        && let Some(mut entered) = entered
     {
         let work = &mut *entered;
         work.heap.freed(block, address, &mut work.journal);
@@ -83,22 +86,50 @@ pub(crate) enum Resized {
     Failed,
 }
 
+impl Resized {
+    #[inline(always)]
+    fn address(&self) -> usize {
+        if let Self::To(address) = *self { address } else { 0 }
+    }
+}
+
 /// Runs `real`, which resizes the block at `old`, or makes one if that is 0.
 #[inline(always)]
 pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce() -> Resized) -> usize {
-    let address_of = |result: &Resized| if let Resized::To(address) = *result { address } else { 0 };
-    let Some(mut entered) = lane::enter(Purpose::Allocate) else { return address_of(&real()) };
+    let Some(mut entered) = lane::enter_for(caller) else { return resize_uncounted(old, real).address() };
     let work = &mut *entered;
     let site = work.stacks.site(caller, &mut work.journal);
     let block = LOCAL.shadow.take(old);
-    let result = real();
-    match (block, &result) {
+    let result = entered.serve(caller, real);
+    let work = &mut *entered;
+    settle(work, old, block, &result);
+    if let (Some(site), &Resized::To(address)) = (site, &result) {
+        work.heap.allocated(site, address, size, &mut work.journal);
+    }
+    result.address()
+}
+
+/// The new block is not counted, but the old one may have been.
+#[cold]
+#[inline(never)]
+fn resize_uncounted(old: usize, real: impl FnOnce() -> Resized) -> Resized {
+    let entered = if LOCAL.shadow.holds(old) { lane::enter(Purpose::Other) } else { None };
+    let Some(mut entered) = entered else { return real() };
+    let block = LOCAL.shadow.take(old);
+    let result = with_caller(|caller| {
+        entered.lane.set_mark(Some(caller.sp));
+        entered.serve(caller, real)
+    });
+    settle(&mut entered, old, block, &result);
+    result
+}
+
+/// Counts the free of a block that was resized, or puts it back.
+#[inline(always)]
+fn settle(work: &mut Work, old: usize, block: Option<shadow::Block>, result: &Resized) {
+    match (block, result) {
         (Some(block), Resized::Failed) => _ = LOCAL.shadow.put(old, block),
         (Some(block), _) => work.heap.freed(block, old, &mut work.journal),
         (None, _) => {}
     }
-    if let (Some(site), &Resized::To(address)) = (site, &result) {
-        work.heap.allocated(site, address, size, &mut work.journal);
-    }
-    address_of(&result)
 }

@@ -23,16 +23,25 @@ fn change(sequence: u64, start: usize, length: usize) -> Mapping {
     Mapping { sequence, start: start as u64, length: length as u64, site: None, moved_from: 0, moved_at: 0 }
 }
 
-/// Logs a map where there is a caller, and else an unmap.
 #[inline(never)]
-fn log(mut mapping: Mapping, caller: Option<Caller>) -> Option<()> {
-    let mut entered = config::wants(option::MAPPINGS).then(|| lane::enter(Purpose::Allocate))??;
+fn log_unmap(mapping: Mapping) -> Option<()> {
+    let mut entered = config::wants(option::MAPPINGS).then(|| lane::enter(Purpose::Other))??;
+    entered.journal.open(Slot::Mapping(mapping)).map(drop)
+}
+
+/// `since` is the last sequence number from before the real call. `unmap` is the first half of a move.
+#[inline(never)]
+fn log_map(mut mapping: Mapping, unmap: Option<Mapping>, since: u64, caller: Caller) -> Option<()> {
+    let mut entered = config::wants(option::MAPPINGS).then(|| lane::enter_for(caller))??;
     let work = &mut *entered;
-    if let Some(caller) = caller {
-        // SAFETY: sites are permanent and this lane's own.
-        mapping.site = Some(unsafe { work.stacks.site(caller, &mut work.journal)?.as_ref() }.number);
+    // Open MPI and UCX replace the C library's functions with ones that call `syscall`, another hook.
+    let (sequence, start) = core::mem::replace(&mut work.last_mapped, (mapping.sequence, mapping.start));
+    if sequence > since && start == mapping.start {
+        return None;
     }
-    work.journal.open(Slot::Mapping(mapping)).map(drop)
+    // SAFETY: sites are permanent and this lane's own.
+    mapping.site = Some(unsafe { work.stacks.site(caller, &mut work.journal)?.as_ref() }.number);
+    unmap.into_iter().chain([mapping]).try_for_each(|half| work.journal.open(Slot::Mapping(half)).map(drop))
 }
 
 /// An allocator also maps outside `malloc`: as it starts, and on threads of its own.
@@ -42,11 +51,11 @@ fn is_allocator(return_address: usize) -> bool {
 }
 
 #[inline(always)]
-fn mapped(start: usize, length: usize, flags: usize, return_address: usize) -> usize {
+fn mapped(start: usize, length: usize, flags: usize, return_address: usize, since: u64) -> usize {
     if start != FAILED && flags & sys::MAP_ANONYMOUS != 0 && !is_allocator(return_address) {
-        with_caller(|caller| log(change(next_sequence(), start, length), Some(caller)));
+        with_caller(|caller| log_map(change(next_sequence(), start, length), None, since, caller));
     } else if start != FAILED && flags & sys::MAP_FIXED != 0 {
-        log(change(next_sequence(), start, length), None);
+        log_unmap(change(next_sequence(), start, length));
     }
     start
 }
@@ -65,9 +74,10 @@ macro_rules! mmap {
             return_address: usize,
         ) -> usize {
             static NEXT: crate::glibc::Next = crate::glibc::Next::new(stringify!($name));
+            let since = LOCAL.mapping_sequence.load(Relaxed);
             // SAFETY: the program's own call, passed on.
             let start = unsafe { NEXT.call([hint, length, protection, flags, file, offset]) };
-            mapped(start, length, flags, return_address)
+            mapped(start, length, flags, return_address, since)
         }
     };
 }
@@ -80,14 +90,14 @@ hook!(real = mremap(old, old_length, length, flags, wanted) { remap([old, old_le
 
 /// For a map through `syscall`, whose caller is not known. Other allocators make theirs that way.
 pub(super) fn mapped_raw(start: usize, length: usize, flags: usize) -> usize {
-    if config::has_glibc_malloc() { mapped(start, length, flags, 0) } else { start }
+    if config::has_glibc_malloc() { mapped(start, length, flags, 0, u64::MAX) } else { start }
 }
 
 #[inline(always)]
 pub(super) fn unmap(start: usize, length: usize, real: impl FnOnce() -> usize) -> usize {
     let (sequence, result) = (next_sequence(), real());
     if result as i32 == 0 {
-        log(change(sequence, start, length), None);
+        log_unmap(change(sequence, start, length));
     }
     result
 }
@@ -98,9 +108,9 @@ pub(super) fn remap([old, old_length, length, flags]: [usize; 4], real: impl FnO
     let (moved_at, start) = (next_sequence(), real());
     if start != FAILED {
         let half = |change| Mapping { moved_from: old as u64, moved_at, ..change };
-        log(half(change(moved_at, old, if flags & DONT_UNMAP == 0 { old_length } else { 0 })), None);
+        let unmap = half(change(moved_at, old, if flags & DONT_UNMAP == 0 { old_length } else { 0 }));
         let moved = half(change(next_sequence(), start, length));
-        with_caller(|caller| log(moved, Some(caller)));
+        with_caller(|caller| log_map(moved, Some(unmap), moved_at, caller));
     }
     start
 }

@@ -16,12 +16,7 @@ dispatching_entry!(thread_start, on_thread_start);
 
 extern "C" fn on_thread_start(lane: &'static Lane) -> Jump {
     let (target, first_argument) = lane.tenant.start.get();
-    // A signal handler may have run on this thread already.
-    if lane::current().is_some() {
-        threads::vacate(lane);
-    } else {
-        threads::adopt(Some(lane));
-    }
+    threads::adopt(Some(lane));
     Jump { target, first_argument }
 }
 
@@ -34,20 +29,36 @@ unsafe extern "C" fn pthread_create(
 ) -> usize {
     static NEXT: Next = Next::new("pthread_create");
     // SAFETY: the program's own call, with a start routine that leads to its own.
-    create(start, argument, |start, argument| unsafe { NEXT.call([thread, attributes, start, argument]) })
+    create(start, argument, stack_bytes_in(attributes), |start, argument| unsafe {
+        NEXT.call([thread, attributes, start, argument])
+    })
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn thrd_create(thread: usize, start: usize, argument: usize) -> usize {
     static NEXT: Next = Next::new("thrd_create");
     // SAFETY: as above.
-    create(start, argument, |start, argument| unsafe { NEXT.call([thread, start, argument]) })
+    create(start, argument, None, |start, argument| unsafe { NEXT.call([thread, start, argument]) })
+}
+
+fn stack_bytes_in(attributes: usize) -> Option<usize> {
+    static GET: Next = Next::new("pthread_attr_getstacksize");
+    let mut bytes = 0usize;
+    // SAFETY: the program vouches for the attributes.
+    let is_known =
+        attributes != 0 && unsafe { GET.call([attributes, sys::address_of_mut(&mut bytes)]) } as i32 == 0;
+    is_known.then_some(bytes)
 }
 
 #[inline(always)]
-fn create(start: usize, argument: usize, real: impl FnOnce(usize, usize) -> usize) -> usize {
+fn create(
+    start: usize,
+    argument: usize,
+    stack_bytes: Option<usize>,
+    real: impl FnOnce(usize, usize) -> usize,
+) -> usize {
     // The lane carries the routine and its argument across, so that nothing need be allocated.
-    let Some(lane) = process::recording().and_then(|_| threads::vacant_lane()) else {
+    let Some(lane) = process::recording().and_then(|_| threads::vacant_lane(stack_bytes)) else {
         return real(start, argument);
     };
     lane.tenant.start.set((start, argument));
@@ -60,7 +71,7 @@ fn create(start: usize, argument: usize, real: impl FnOnce(usize, usize) -> usiz
 
 pub(super) fn renamed(tid: Option<u32>, name: &[u8]) -> Option<()> {
     let mut entered = lane::enter(Purpose::Other)?;
-    let tid = tid.unwrap_or(entered.lane.tenant.tid()).into();
+    let tid = tid.unwrap_or(entered.tenant().tid()).into();
     entered.journal.note(Note::ThreadName { tid, at_ns: glibc::now_ns(), name })
 }
 
@@ -80,11 +91,11 @@ fn wait(real: impl FnOnce() -> usize) -> usize {
     // It counts from its start, since it may never return.
     if let Some(entered) = lane::enter(Purpose::Other) {
         entered.journal.turn.add(word::WAITS, 1);
-        entered.lane.tenant.waiting_since_ns.store(glibc::now_ns(), Relaxed);
+        entered.tenant().waiting_since_ns.store(glibc::now_ns(), Relaxed);
     }
     let result = real();
     if let Some(entered) = lane::enter(Purpose::Other)
-        && let since_ns @ 1.. = entered.lane.tenant.waiting_since_ns.swap(0, Relaxed)
+        && let since_ns @ 1.. = entered.tenant().waiting_since_ns.swap(0, Relaxed)
     {
         entered.journal.turn.add(word::WAIT_NS, glibc::now_ns().saturating_sub(since_ns));
     }

@@ -3,6 +3,21 @@
 //! A place with two known values has a *link* from one to the other: a branch, which costs nothing
 //! where one value is the usual one. A place with more has a *fork*: the value picks the next run
 //! from a small table, so there is no branch to mispredict.
+//!
+//! A run is followed until a check fails, and `otherwise` then says what comes next. So a run ends
+//! with a check that is made to fail, and whose `value` is free to hold something else.
+//!
+//! ```text
+//!  offset   otherwise                      value             when the word differs
+//! ┌───────┬──────────────────────────────┬─────────────────┐
+//! │ place │ distance in bytes          0 │ expected word   │ link: go on at that check
+//! │ place │ 0  multiplier   shift (5)  1 │ table of runs   │ fork: go on at table[word * otherwise >> shift]
+//! │ place │ -1  UNKNOWN                  │ expected word   │ the stack is not in the trie
+//! │  -8   │ -3  FOUND                    │ the site        │ done
+//! │  -8   │ -5  BY_FRAME_POINTER         │ half of a key   │ go on at the run of (value, frame pointer)
+//! └───────┴──────────────────────────────┴─────────────────┘
+//!          bit 31                   bit 0
+//! ```
 
 use core::ptr::NonNull;
 
@@ -13,8 +28,7 @@ use crate::collections::spread;
 #[repr(C)]
 pub(super) struct Check {
     offset: i32,
-    /// What to do if the value differs. Even: a link, as the distance to a run whose first check has
-    /// another value for this place. Odd and positive: a fork's factor. Else one of the constants.
+    /// What to do if the value differs, as in the table above.
     otherwise: i32,
     value: usize,
 }

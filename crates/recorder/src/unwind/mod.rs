@@ -9,6 +9,7 @@ mod expression;
 mod guard;
 mod reader;
 mod rules;
+mod trace;
 mod trie;
 mod walk;
 
@@ -21,6 +22,8 @@ use heaplapse_shm::note::Note;
 use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{EMPTY_SITE, FIRST_SITE, MAX_SITES, MERGED_SITE};
 
+pub(crate) use self::guard::Guard;
+pub(crate) use self::trace::{Ending, trace};
 use self::trie::Trie;
 use self::walk::Walker;
 use crate::arch::Caller;
@@ -167,7 +170,22 @@ impl Stacks {
         }
     }
 
-    pub(crate) fn change_thread(&mut self) {
-        self.walker.forget_stack();
+    /// Whether `caller` runs beneath a hook whose own caller's stack pointer and return address are
+    /// wanted. `None` where a signal's frame or any other that takes [`trace()`] comes first.
+    pub(crate) fn has_hook_among_callers(
+        &mut self,
+        caller: Caller,
+        journal: &mut Journal,
+        is_wanted: &dyn Fn(usize, usize) -> bool,
+    ) -> Option<bool> {
+        self.walker.find_hook(caller, journal, is_wanted)
+    }
+
+    pub(crate) fn guard(&mut self) -> &mut Guard {
+        &mut self.walker.guard
+    }
+
+    pub(crate) fn change_thread(&mut self, stack_bytes: Option<usize>) {
+        self.walker.guard = Guard::new(stack_bytes);
     }
 }

@@ -5,7 +5,7 @@ use heaplapse_shm::note::{CUT_FRAME, FIRST_FRAME, GENERATED_FRAME, Note};
 use super::cfi::{self, Cfa, Frame, Saved};
 use super::expression::frame_pointer_offset;
 use crate::arch::register;
-use crate::collections::Table;
+use crate::collections::{List, Table};
 use crate::glibc::loaded::{self, Owner};
 use crate::journal::Journal;
 
@@ -18,6 +18,8 @@ const MAX_RULES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     FromSp,
+    /// The same for a frame too large for a rule, which holds the number of its size in a list.
+    FarFromSp,
     FromBp,
     /// A realigned frame: the CFA is stored near the frame pointer, and so is the caller's.
     StoredAtBp,
@@ -74,7 +76,7 @@ impl Rule {
             .map(|words| isize::from(words) * 8)
     }
 
-    fn simplify(frame: u32, unwind: &Frame) -> Option<Self> {
+    fn simplify(frame: u32, unwind: &Frame, far: &mut List<i32>) -> Option<Self> {
         let saved = &unwind.row.saved;
         if saved[register::PC] == Saved::Undefined {
             return Some(Self::without_offsets(frame, Step::End));
@@ -98,7 +100,14 @@ impl Rule {
             (Saved::AtExpression(expression), true) => Some(near_bp(expression, false)?),
             _ => return None,
         };
-        Self::new(frame, step, cfa_offset, bp_offset)
+        Self::new(frame, step, cfa_offset, bp_offset).or_else(|| {
+            if step != Step::FromSp {
+                return None;
+            }
+            let known = far.iter().position(|&offset| offset == cfa_offset);
+            let number = known.or_else(|| far.push(cfa_offset).map(|()| far.len() - 1))?;
+            Self::new(frame, Step::FarFromSp, number as i32, bp_offset)
+        })
     }
 }
 
@@ -108,6 +117,8 @@ pub(super) struct Rules {
     // These two go by file, not by address, so they outlast any unloading.
     frames: Table<u32>,
     modules: Table<u32>,
+    /// The sizes of the frames whose step is [`Step::FarFromSp`].
+    far: List<i32>,
 }
 
 impl Rules {
@@ -135,17 +146,13 @@ impl Rules {
 
     fn in_module(&mut self, owner: &Owner, address: usize, journal: &mut Journal) -> Option<Rule> {
         let unwind = describe(owner, address);
-        if unwind.is_none()
-            && describe(owner, address + 1).is_some_and(|next| next.function_start == address + 1)
-        {
-            // No call led here: `makecontext` and its kin plant a function's start as the return address.
+        if unwind.is_none() && is_planted(owner, address) {
             return Some(Rule::without_offsets(HIDDEN_FRAME, Step::End));
         }
         let frame = if owner.is_recorder { HIDDEN_FRAME } else { self.number(owner, address, journal)? };
         Some(match unwind {
-            Some(unwind) => {
-                Rule::simplify(frame, &unwind).unwrap_or(Rule::without_offsets(frame, Step::Unusual))
-            }
+            Some(unwind) => Rule::simplify(frame, &unwind, &mut self.far)
+                .unwrap_or(Rule::without_offsets(frame, Step::Unusual)),
             // The loader's entry point has no unwind table.
             None => Rule::without_offsets(frame, if owner.is_loader { Step::End } else { Step::Cut }),
         })
@@ -169,9 +176,18 @@ impl Rules {
         })
     }
 
+    pub(super) fn far_offset(&self, rule: Rule) -> Option<isize> {
+        self.far.get(rule.cfa_offset() as usize).map(|&offset| offset as isize)
+    }
+
     pub(super) fn forget_addresses(&mut self) {
         self.by_address.clear();
     }
+}
+
+/// Whether no call led here: `makecontext` and its kin plant a function's start as the return address.
+pub(super) fn is_planted(owner: &Owner, address: usize) -> bool {
+    describe(owner, address + 1).is_some_and(|next| next.function_start == address + 1)
 }
 
 pub(super) fn describe(owner: &Owner, address: usize) -> Option<Frame> {

@@ -1,19 +1,16 @@
 //! Walks the stack: with cached rules and two registers where that will do, else with all of them.
 
+use core::ops::ControlFlow;
+
 use heaplapse_shm::note::{CUT_FRAME, GENERATED_FRAME, MAX_FRAMES};
 
-use super::cfi::{Cfa, Saved};
-use super::expression::evaluate;
 use super::guard::Guard;
-use super::rules::{self, HIDDEN_FRAME, Rule, Rules, Step};
+use super::rules::{HIDDEN_FRAME, Rule, Rules, Step};
+use super::trace::{Ending, MAX_STEPS, trace_to_last};
 use super::trie::Read;
-use crate::arch::{self, Caller, register};
+use crate::arch::Caller;
 use crate::collections::List;
-use crate::glibc::loaded;
 use crate::journal::Journal;
-
-/// Hidden frames take steps too, so a loop of them must end as well.
-const MAX_STEPS: usize = MAX_FRAMES + 64;
 
 /// 128 bits of hash over a stack's frames: two stacks of a run never share them in practice.
 #[derive(Clone, Copy)]
@@ -53,10 +50,25 @@ enum Outcome {
     Unusual,
 }
 
+/// Where a walk by rules has got to.
+struct Position {
+    pc: usize,
+    sp: usize,
+    /// Where the frame pointer was last saved. Most code uses the register for data, so it is read
+    /// only once a rule asks for it.
+    bp_at: Option<usize>,
+}
+
+enum Halt {
+    /// The rule leads to no caller.
+    ByRule,
+    Unreadable,
+}
+
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Walker {
-    guard: Guard,
+    pub(super) guard: Guard,
     rules: Rules,
     frames: List<u32>,
     reads: List<Read>,
@@ -82,7 +94,8 @@ impl Walker {
     /// The reads of a walk, unless they can't stand in for it.
     pub(super) fn reads(&mut self, caller: Caller, journal: &mut Journal) -> Option<&[Read]> {
         self.reads.clear();
-        (self.by_rules::<true>(caller, journal)? == Outcome::Repeatable).then_some(&self.reads)
+        let is_repeatable = self.by_rules::<true>(caller, journal)? == Outcome::Repeatable;
+        (is_repeatable && !self.guard.has_leapt()).then_some(&self.reads)
     }
 
     /// While learning, a read too far from the start to note down counts as one that failed.
@@ -96,141 +109,125 @@ impl Walker {
         Some(value)
     }
 
+    /// Moves on to the caller of the frame at `at`, in a walk that began at `start`.
+    #[inline(always)]
+    fn step<const LEARN: bool>(&mut self, rule: Rule, at: &mut Position, start: Caller) -> Result<(), Halt> {
+        // What the offset of the saved frame pointer counts from.
+        let base;
+        if rule.is(Step::FromSp) {
+            at.sp = at.sp.wrapping_add_signed(rule.cfa_offset());
+            base = at.sp;
+        } else if rule.is(Step::FromBp) || rule.is(Step::StoredAtBp) {
+            let bp = match at.bp_at {
+                Some(address) => self.read::<LEARN>(address, start),
+                None if LEARN => self.reads.push(Read::FramePointer(start.bp)).map(|()| start.bp),
+                None => Some(start.bp),
+            };
+            let bp = bp.ok_or(Halt::Unreadable)?;
+            let near_bp = bp.wrapping_add_signed(rule.cfa_offset());
+            self.guard.leap(at.sp, near_bp);
+            if rule.is(Step::StoredAtBp) {
+                at.sp = self.read::<LEARN>(near_bp, start).ok_or(Halt::Unreadable)?;
+                self.guard.leap(near_bp, at.sp);
+                base = bp;
+            } else {
+                at.sp = near_bp;
+                base = near_bp;
+            }
+        } else if rule.is(Step::FarFromSp) {
+            at.sp = at.sp.wrapping_add_signed(self.rules.far_offset(rule).ok_or(Halt::Unreadable)?);
+            base = at.sp;
+        } else {
+            return Err(Halt::ByRule);
+        }
+        at.bp_at = rule.bp_offset().map(|offset| base.wrapping_add_signed(offset)).or(at.bp_at);
+        at.pc = self.read::<LEARN>(at.sp.wrapping_sub(8), start).ok_or(Halt::Unreadable)?;
+        Ok(())
+    }
+
     #[inline(never)]
     fn by_rules<const LEARN: bool>(&mut self, caller: Caller, journal: &mut Journal) -> Option<Outcome> {
-        let Caller { mut pc, mut sp, .. } = caller;
-        self.guard.begin_walk(sp);
+        let mut at = Position { pc: caller.pc, sp: caller.sp, bp_at: None };
+        self.guard.begin_walk(at.sp);
         self.frames.clear();
-        // Where the frame pointer was last saved. Most code uses the register for data, so it is
-        // read only once a rule asks for it.
-        let mut bp_at = None;
         for _ in 0..MAX_STEPS {
-            let rule = self.rules.at(pc.wrapping_sub(1), journal)?;
+            let rule = self.rules.at(at.pc.wrapping_sub(1), journal)?;
             if rule.frame() != HIDDEN_FRAME {
                 self.frames.push(rule.frame())?;
             }
-            // What the offset of the saved frame pointer counts from.
-            let base;
-            if rule.is(Step::FromSp) {
-                sp = sp.wrapping_add_signed(rule.cfa_offset());
-                base = sp;
-            } else {
-                if !rule.is(Step::FromBp) && !rule.is(Step::StoredAtBp) {
-                    return self.stop_at(rule);
-                }
-                let bp = match bp_at {
-                    Some(address) => self.read::<LEARN>(address, caller),
-                    None if LEARN => self.reads.push(Read::FramePointer(caller.bp)).map(|()| caller.bp),
-                    None => Some(caller.bp),
-                };
-                let Some(bp) = bp else { return self.cut() };
-                sp = bp.wrapping_add_signed(rule.cfa_offset());
-                if rule.is(Step::StoredAtBp) {
-                    let Some(stored) = self.read::<LEARN>(sp, caller) else { return self.cut() };
-                    (sp, base) = (stored, bp);
-                } else {
-                    base = sp;
-                }
+            match self.step::<LEARN>(rule, &mut at, caller) {
+                Err(Halt::ByRule) => return self.stop_at(rule, at.sp),
+                Err(Halt::Unreadable) => return self.frames.push(CUT_FRAME).map(|()| Outcome::Fragile),
+                Ok(()) if at.pc == 0 => return Some(self.ended_in_the_unknown(at.sp)),
+                Ok(()) => {}
             }
-            bp_at = rule.bp_offset().map(|offset| base.wrapping_add_signed(offset)).or(bp_at);
-            pc = match self.read::<LEARN>(sp.wrapping_sub(8), caller) {
-                None => return self.cut(),
-                Some(0) => return Some(self.ended_in_the_unknown()),
-                Some(pc) => pc,
-            };
         }
         self.frames.push(CUT_FRAME).map(|()| Outcome::Repeatable)
     }
 
     #[inline(never)]
-    fn stop_at(&mut self, rule: Rule) -> Option<Outcome> {
+    fn stop_at(&mut self, rule: Rule, sp: usize) -> Option<Outcome> {
         if rule.is(Step::Unusual) {
             Some(Outcome::Unusual)
         } else if rule.is(Step::Cut) {
-            self.frames.push(CUT_FRAME).map(|()| self.ended_in_the_unknown())
+            self.frames.push(CUT_FRAME).map(|()| self.ended_in_the_unknown(sp))
         } else if rule.frame() == GENERATED_FRAME {
-            Some(self.ended_in_the_unknown())
+            Some(self.ended_in_the_unknown(sp))
         } else {
             Some(Outcome::Repeatable)
         }
     }
 
-    fn cut(&mut self) -> Option<Outcome> {
-        self.frames.push(CUT_FRAME).map(|()| Outcome::Fragile)
+    fn ended_in_the_unknown(&self, sp: usize) -> Outcome {
+        if self.guard.may_have_overshot(sp.wrapping_sub(8)) { Outcome::Fragile } else { Outcome::Repeatable }
     }
 
-    /// The last word may have come from beyond the end of a coroutine's stack.
-    fn ended_in_the_unknown(&self) -> Outcome {
-        if self.guard.just_asked { Outcome::Fragile } else { Outcome::Repeatable }
+    /// See [`super::Stacks::has_hook_among_callers`].
+    pub(super) fn find_hook(
+        &mut self,
+        caller: Caller,
+        journal: &mut Journal,
+        is_wanted: &dyn Fn(usize, usize) -> bool,
+    ) -> Option<bool> {
+        let mut at = Position { pc: caller.pc, sp: caller.sp, bp_at: None };
+        self.guard.begin_walk(at.sp);
+        for _ in 0..MAX_STEPS {
+            let rule = self.rules.at(at.pc.wrapping_sub(1), journal)?;
+            match self.step::<false>(rule, &mut at, caller) {
+                Ok(()) if rule.frame() == HIDDEN_FRAME && is_wanted(at.sp, at.pc) => return Some(true),
+                Ok(()) if at.pc == 0 => return Some(false),
+                Ok(()) => {}
+                Err(_) => return (rule.is(Step::End) && rule.frame() != GENERATED_FRAME).then_some(false),
+            }
+        }
+        Some(false)
     }
 
-    /// Starts inside the recorder, where every register is known, and reads the tables afresh.
     #[cold]
     #[inline(never)]
     fn with_all_registers(&mut self, journal: &mut Journal) -> Option<()> {
-        let mut registers = [0; register::COUNT];
-        arch::capture(&mut registers);
-        self.guard.begin_walk(registers[register::SP]);
-        self.frames.clear();
-        let mut is_interrupted = false;
-        for _ in 0..MAX_STEPS {
-            let address = registers[register::PC].wrapping_sub((!is_interrupted).into());
-            let rule = self.rules.at(address, journal)?;
+        let Self { guard, rules, frames, .. } = self;
+        frames.clear();
+        let mut add = |address| {
+            let rule = rules.at(address, journal)?;
             if rule.frame() != HIDDEN_FRAME {
-                self.frames.push(rule.frame())?;
+                frames.push(rule.frame())?;
             }
-            if rule.is(Step::End) {
-                return Some(());
-            }
-            let Some(caller) = self.caller_of(address, &registers) else { break };
-            (registers, is_interrupted) = caller;
-            if registers[register::PC] == 0 {
-                return Some(());
-            }
-        }
-        self.frames.push(CUT_FRAME)
-    }
-
-    #[inline(never)]
-    fn caller_of(
-        &mut self,
-        address: usize,
-        registers: &[usize; register::COUNT],
-    ) -> Option<([usize; register::COUNT], bool)> {
-        let frame = rules::describe(&loaded::owner_of(address)?, address)?;
-        let guard = &mut self.guard;
-        let compute = |guard: &mut Guard, expression, cfa| {
-            evaluate(frame.code(expression)?, cfa, registers, |address| guard.read(address))
+            Some(rule)
         };
-        let cfa = match frame.row.cfa {
-            Cfa::Register(base, offset) => {
-                registers.get(usize::from(base))?.wrapping_add_signed(offset as isize)
-            }
-            Cfa::Expression(expression) => compute(guard, expression, None)?,
+        let (ending, last) = trace_to_last(guard, &mut |frame| match add(frame.address) {
+            Some(_) => ControlFlow::Continue(()),
+            None => ControlFlow::Break(()),
+        });
+        let is_whole = match (ending, last) {
+            (Ending::Stopped, _) => return None,
+            (_, Some(address)) => add(address)?.is(Step::End),
+            (ending, None) => !matches!(ending, Ending::Lost { .. }),
         };
-        let mut caller = *registers;
-        caller[register::SP] = cfa;
-        for (value, saved) in caller.iter_mut().zip(frame.row.saved) {
-            *value = match saved {
-                Saved::Unchanged => continue,
-                Saved::Undefined => 0,
-                Saved::At(offset) => guard.read(cfa.wrapping_add_signed(offset as isize))?,
-                Saved::Is(offset) => cfa.wrapping_add_signed(offset as isize),
-                Saved::InRegister(other) => *registers.get(usize::from(other))?,
-                Saved::AtExpression(expression) => {
-                    compute(guard, expression, Some(cfa)).and_then(|at| guard.read(at))?
-                }
-                Saved::IsExpression(expression) => compute(guard, expression, Some(cfa))?,
-            };
-        }
-        Some((caller, frame.is_signal))
+        if is_whole { Some(()) } else { frames.push(CUT_FRAME) }
     }
 
     pub(super) fn forget_code(&mut self) {
         self.rules.forget_addresses();
-    }
-
-    pub(super) fn forget_stack(&mut self) {
-        self.guard = Guard::default();
     }
 }

@@ -1,0 +1,165 @@
+//! Calls that find their thread's lane taken.
+//!
+//! Such a call takes a lane further down the thread's chain, and the stack then tells what it is: the
+//! allocator's own call, which is not counted, or any other, which is. See "Re-entry" in ARCHITECTURE.md.
+
+mod evidence;
+
+use core::cell::Cell;
+
+use self::evidence::Evidence;
+use crate::arch::Caller;
+use crate::heap::Batching;
+use crate::lane::{self, Entered, Lane};
+use crate::sys::HeldSignals;
+use crate::{process, threads};
+
+/// Where a call that has a lane can't be proved gone, it is looked for again after this many others.
+const CALLS_BETWEEN_SEARCHES: u32 = 256;
+
+/// A lane's place among those of its thread. The chain changes only while signals are held.
+#[derive(Default)]
+pub(crate) struct Nesting {
+    next: Cell<Option<&'static Lane>>,
+    /// Calls in a row that found one of the thread's lanes taken.
+    detours: Cell<u32>,
+    /// A call left it half way through changing a table, so it is never used again.
+    is_retired: Cell<bool>,
+}
+
+/// `first` and the lanes after it.
+pub(crate) fn chain(first: &'static Lane) -> impl Iterator<Item = &'static Lane> + Clone {
+    core::iter::successors(Some(first), |lane| lane.nesting.next.get())
+}
+
+/// Whether the lanes of a thread that is gone can serve another.
+pub(crate) fn is_sound(first: &'static Lane) -> bool {
+    !first.nesting.is_retired.get() && chain(first).all(|lane| lane.mark().is_none())
+}
+
+/// The slow way into a lane. A call that asks for memory gives its `caller`.
+#[cold]
+#[inline(never)]
+pub(crate) fn enter(caller: Option<Caller>) -> Option<Entered> {
+    let header = process::recording()?;
+    loop {
+        let first = lane::current().or_else(|| threads::adopt(None))?;
+        let (mut entered, is_new) = match chain(first).find_map(|lane| lane.occupy(caller)) {
+            Some(entered) => (entered, false),
+            None => (lengthen_chain(caller)?, true),
+        };
+        let own = entered.lane;
+        // A signal handler may have retired either meanwhile.
+        if first.nesting.is_retired.get() || own.nesting.is_retired.get() {
+            continue;
+        }
+        if !entered.is_up_to_date() {
+            entered.catch_up(header)?;
+        }
+        let taken = chain(first).filter(|&lane| !core::ptr::eq(lane, own) && lane.mark().is_some());
+        if taken.clone().next().is_none() {
+            first.nesting.detours.set(0);
+        } else {
+            // The first lane may be free, but the allocator that another call waits for must not get in unasked.
+            if core::ptr::eq(own, first) {
+                first.ask_for_attention();
+            }
+            let is_inner = caller.map_or(Some(false), |caller| is_inner(&mut entered, caller, taken.clone()));
+            if is_inner == Some(true) {
+                return None;
+            }
+            let detours = first.nesting.detours.replace(first.nesting.detours.get().wrapping_add(1));
+            if is_inner.is_none() || is_new || detours.is_multiple_of(CALLS_BETWEEN_SEARCHES) {
+                let _held = HeldSignals::new();
+                let own_mark = own.mark();
+                let evidence = Evidence::gather(entered.stacks.guard(), taken, own_mark, &mut take_back);
+                if evidence.is_inner && is_inner.is_none() {
+                    return None;
+                }
+                if evidence.found_abandoned {
+                    continue;
+                }
+            }
+        }
+        if caller.is_some() && !core::ptr::eq(own, first) {
+            first.ask_for_attention();
+        }
+        return Some(entered);
+    }
+}
+
+/// Whether the allocator makes this call to serve one that has a lane. `None` where the cached rules
+/// can't tell.
+fn is_inner(
+    entered: &mut Entered,
+    caller: Caller,
+    taken: impl Iterator<Item = &'static Lane> + Clone,
+) -> Option<bool> {
+    let served = taken.filter_map(|lane| lane.mark().zip(lane.serving()));
+    if served.clone().next().is_none() {
+        return Some(false);
+    }
+    let work = &mut **entered;
+    work.stacks.has_hook_among_callers(caller, &mut work.journal, &|sp, pc| {
+        served.clone().any(|call| call == (sp, pc))
+    })
+}
+
+/// Another lane for the thread whose first is `first`.
+fn twin(first: &Lane, batching: Batching) -> Option<&'static Lane> {
+    let twin = Lane::create()?;
+    twin.change_thread(&first.tenant, batching)?;
+    Some(twin)
+}
+
+fn lengthen_chain(caller: Option<Caller>) -> Option<Entered> {
+    let _held = HeldSignals::new();
+    let first = lane::current()?;
+    let lane = twin(first, Batching::Never)?;
+    let entered = lane.occupy(caller)?;
+    chain(first).last()?.nesting.next.set(Some(lane));
+    Some(entered)
+}
+
+/// Deals with a lane whose call was left by a jump, an exception or a cancellation.
+fn take_back(lane: &'static Lane) {
+    let Some(first) = lane::current() else { return };
+    first.nesting.detours.set(0);
+    if lane.serving().is_some() {
+        return lane.evict();
+    }
+    let next = lane.nesting.next.get();
+    if core::ptr::eq(lane, first) {
+        // Without memory for it, the process has stopped recording.
+        if let Some(fresh) = twin(first, Batching::Usual) {
+            fresh.nesting.next.set(next);
+            fresh.make_current();
+            threads::moved(first, fresh);
+        }
+    } else if let Some(before) =
+        chain(first).find(|before| before.nesting.next.get().is_some_and(|after| core::ptr::eq(after, lane)))
+    {
+        before.nesting.next.set(next);
+    }
+    lane.nesting.is_retired.set(true);
+    lane.evict();
+    if let Some(mut entered) = lane.occupy(None) {
+        entered.heap.set_batching(Batching::Never);
+        entered.ask_for_attention();
+    }
+}
+
+/// Takes back the lanes of all calls of this thread that are provably gone.
+pub(crate) fn take_back_abandoned() {
+    let Some(first) = lane::current() else { return };
+    let taken = chain(first).filter(|lane| lane.mark().is_some());
+    if taken.clone().next().is_some() {
+        let _held = HeldSignals::new();
+        Evidence::gather(
+            &mut crate::unwind::Guard::new(first.tenant.stack_bytes.get()),
+            taken,
+            None,
+            &mut take_back,
+        );
+    }
+}
