@@ -126,7 +126,6 @@ fn a_later_build_names_nothing() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn debuginfod_names_frames_in_record_and_in_report() {
     let folder = stripped_program();
     let with_server = |mut command: std::process::Command, cache| {

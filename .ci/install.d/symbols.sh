@@ -1,3 +1,3 @@
 # shellcheck shell=bash
-# Other linkers, debug file tools and the debuginfod transport; and the allocator that one case links.
-apt_install curl dwz libjemalloc-dev lld mold
+# Other linkers, debug file tools and openssl for certificates and signatures; and the allocator that one case links.
+apt_install dwz libjemalloc-dev lld mold openssl

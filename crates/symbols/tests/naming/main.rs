@@ -4,6 +4,7 @@ mod damage;
 mod debug_files;
 mod debuginfod;
 mod frames;
+mod server;
 
 use std::fs;
 use std::path::PathBuf;
