@@ -13,6 +13,7 @@ use gimli::Reader;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, elf};
 
+use crate::root::Root;
 use crate::section::{Meter, Section};
 
 type Header = elf::FileHeader64<LittleEndian>;
@@ -106,9 +107,16 @@ struct SectionEntry {
     inflated: OnceCell<Option<Section>>,
 }
 
+/// DWARF 5's `.debug_sup`, which a supplement and the files that use it both have.
+struct DebugSup {
+    is_supplement: bool,
+    path: Vec<u8>,
+    checksum: Vec<u8>,
+}
+
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
-    /// Empty where there is none.
+    /// Empty where there is none. A DWARF 5 supplement goes by its checksum.
     pub(crate) build_id: Vec<u8>,
     source: Source,
     sections: Vec<SectionEntry>,
@@ -117,6 +125,13 @@ pub(crate) struct Elf {
 impl Elf {
     pub(crate) fn open(path: &Path) -> Option<Self> {
         Self::from_file(Arc::new(open_regular(path)?), path)
+    }
+
+    /// The file at `path` as we see it, and then the one that the program sees.
+    pub(crate) fn open_both(path: PathBuf, root: Option<&Root>) -> impl Iterator<Item = Self> {
+        let ours = Self::open(&path);
+        let theirs = move |root: &Root| Self::from_file(Arc::new(root.open_regular(&path)?), &path);
+        ours.into_iter().chain(root.into_iter().filter_map(theirs))
     }
 
     pub(crate) fn from_file(file: Arc<File>, path: &Path) -> Option<Self> {
@@ -143,7 +158,11 @@ impl Elf {
                 inflated: OnceCell::new(),
             }
         });
-        Some(Self { path: path.to_owned(), build_id, sections: sections.collect(), source })
+        let mut file = Self { path: path.to_owned(), build_id, sections: sections.collect(), source };
+        if let Some(own) = file.debug_sup().filter(|sup| sup.is_supplement) {
+            file.build_id = own.checksum;
+        }
+        Some(file)
     }
 
     pub(crate) fn is_unchanged(&self) -> bool {
@@ -162,6 +181,11 @@ impl Elf {
         self.load(self.find(name)?, meter)
     }
 
+    /// Every section of this name.
+    pub(crate) fn sections(&self, name: &str, meter: &Meter) -> impl Iterator<Item = Section> {
+        self.find_all(name).filter_map(|section| self.load(section, meter))
+    }
+
     /// The symbols and their strings. `kind` is `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub(crate) fn symbol_table(&self, kind: u32, meter: &Meter) -> Option<(Section, Section)> {
         let symbols = self.sections.iter().find(|section| section.header.sh_type(LE) == kind)?;
@@ -170,8 +194,12 @@ impl Elf {
     }
 
     fn find(&self, name: &str) -> Option<&SectionEntry> {
+        self.find_all(name).next()
+    }
+
+    fn find_all(&self, name: &str) -> impl Iterator<Item = &SectionEntry> {
         let name = name.as_bytes();
-        self.sections.iter().find(|section| {
+        self.sections.iter().filter(move |section| {
             (section.name == name || section.name.strip_prefix(b".z") == name.strip_prefix(b"."))
                 && self.extent(section).is_some()
         })
@@ -203,7 +231,23 @@ impl Elf {
     }
 
     /// The path and build id of the file into which `dwz` moved what several modules share.
-    pub(crate) fn altlink(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+    pub(crate) fn supplement_link(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        let standard = self.debug_sup().filter(|sup| !sup.is_supplement);
+        standard.map(|sup| (sup.path, sup.checksum)).or_else(|| self.altlink())
+    }
+
+    fn debug_sup(&self) -> Option<DebugSup> {
+        let mut section = self.section(".debug_sup", &Meter::default())?;
+        let _version = section.read_u16().ok()?;
+        let is_supplement = section.read_u8().ok()? != 0;
+        let path = section.string_at(0)?;
+        section.skip(path.len() + 1).ok()?;
+        let len = section.read_uleb128().ok()?;
+        let checksum = section.split(len as usize).ok()?.to_slice().ok()?.into_owned();
+        Some(DebugSup { is_supplement, path, checksum })
+    }
+
+    fn altlink(&self) -> Option<(Vec<u8>, Vec<u8>)> {
         let mut section = self.section(".gnu_debugaltlink", &Meter::default())?;
         let path = section.string_at(0)?;
         section.skip(path.len() + 1).ok()?;

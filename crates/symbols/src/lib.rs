@@ -8,6 +8,7 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod module;
+mod root;
 mod search;
 mod section;
 mod table;
@@ -15,6 +16,7 @@ mod table;
 pub use debuginfod::Debuginfod;
 pub use elf::{build_id_of, open_regular};
 pub use module::ModuleSymbols;
+pub use root::Root;
 pub use search::Search;
 
 /// The stack that a thread needs to demangle the deepest names.

@@ -5,11 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use heaplapse_format::{Module, Symbol, Warning};
+use heaplapse_format::{Module, Symbol, Warning, WarningKind};
 
 use crate::demangle::{demangle, demangle_or_keep, is_mangled};
 use crate::dwarf::{Dwarf, Name};
 use crate::elf::Elf;
+use crate::root::Root;
 use crate::search::{Search, hex};
 use crate::table::Table;
 
@@ -23,6 +24,7 @@ pub struct ModuleSymbols {
     /// The module's own file, or what became of it.
     file: Result<Elf, &'static str>,
     tables: Vec<Table>,
+    root: Option<Arc<Root>>,
     /// Looked for at the first address: most modules are in no stack.
     debug: Option<DebugFiles>,
     dwarf: Option<Dwarf>,
@@ -42,7 +44,12 @@ impl ModuleSymbols {
             if is_same_build { Ok(file) } else { Err("its file is now another build") }
         });
         let tables = file.iter().filter_map(Table::read).collect();
-        Self { module, file, tables, debug: None, dwarf: None }
+        Self { module, file, tables, root: None, debug: None, dwarf: None }
+    }
+
+    /// Where the program's own files are, for debug files that are yet to be looked for.
+    pub fn set_root(&mut self, root: Option<Arc<Root>>) {
+        self.root = root;
     }
 
     pub fn path(&self) -> &str {
@@ -111,11 +118,13 @@ impl ModuleSymbols {
         if let Some(failure) = search.failure() {
             message += &format!(" ({failure})");
         }
-        Warning { kind: "no-symbols".into(), message }
+        Warning::new(WarningKind::NoSymbols, message)
     }
 
     fn look_up(&mut self, address: u64, search: &Search) -> Vec<Symbol> {
-        let mut frames = self.dwarf(search).map(|dwarf| dwarf.frames(address)).unwrap_or_default();
+        let root = self.root.clone();
+        let frames = self.dwarf(search).map(|dwarf| dwarf.frames(address, root.as_deref()));
+        let mut frames = frames.unwrap_or_default();
         let outermost = frames.pop();
         let mut symbols: Vec<Symbol> = frames
             .into_iter()
@@ -150,18 +159,20 @@ impl ModuleSymbols {
         if self.dwarf.is_none() {
             let own = self.file.as_ref().ok();
             let path = Path::new(&self.module.path);
+            let root = self.root.as_deref();
             let debug = self.debug.get_or_insert_with(|| {
                 let described = own.filter(|own| own.has_dwarf() && own.is_unchanged());
                 let build_id = own.map_or(&self.module.build_id, |own| &own.build_id);
                 let separate = match described {
                     Some(_) => None,
-                    None => search.debug_file(path, build_id, own.and_then(Elf::debuglink)),
+                    None => search.debug_file(path, build_id, own.and_then(Elf::debuglink), root),
                 };
                 match separate.as_ref().filter(|file| file.has_symtab()).and_then(Table::read) {
                     Some(full) => self.tables.insert(0, full),
                     None => self.tables.extend(own.and_then(|own| Table::read(&own.mini_debug_info()?))),
                 }
-                let supplement = separate.as_ref().or(described).and_then(|file| search.supplement(file));
+                let supplement =
+                    separate.as_ref().or(described).and_then(|file| search.supplement(file, root));
                 DebugFiles { separate, supplement }
             });
             let file = debug.separate.as_ref().or(own).filter(|file| file.has_dwarf())?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::debuginfod::Debuginfod;
 use crate::elf::Elf;
+use crate::root::Root;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 /// How many entries of each of the user's folders are looked at for a build id.
@@ -44,6 +45,7 @@ impl Search {
         module: &Path,
         build_id: &[u8],
         link: Option<(Vec<u8>, u32)>,
+        root: Option<&Root>,
     ) -> Option<Elf> {
         let is_same_build = |file: &Elf| {
             if build_id.is_empty() || file.build_id.is_empty() {
@@ -52,9 +54,9 @@ impl Search {
                 file.build_id == build_id
             }
         };
-        let named = self.by_name(module, link.as_ref().map(|(name, _)| OsStr::from_bytes(name)));
+        let named = self.by_name(module, link.as_ref().map(|(name, _)| OsStr::from_bytes(name)), root);
         let mut without_dwarf = None;
-        for file in self.candidates(build_id, named).filter(is_same_build) {
+        for file in self.candidates(build_id, named, root).filter(is_same_build) {
             if file.has_dwarf() {
                 return Some(file);
             }
@@ -64,37 +66,44 @@ impl Search {
     }
 
     /// The `dwz` file that `file` refers to.
-    pub(crate) fn supplement(&self, file: &Elf) -> Option<Elf> {
-        let (link, build_id) = file.altlink().filter(|(_, build_id)| !build_id.is_empty())?;
+    pub(crate) fn supplement(&self, file: &Elf, root: Option<&Root>) -> Option<Elf> {
+        let (link, build_id) = file.supplement_link().filter(|(_, build_id)| !build_id.is_empty())?;
         let link = Path::new(OsStr::from_bytes(&link));
-        let named = folders_of(&file.path).iter().map(|folder| folder.join(link)).collect();
-        self.candidates(&build_id, named).find(|file| file.build_id == build_id)
+        let named = folders_of(&file.path, root).iter().map(|folder| folder.join(link)).collect();
+        self.candidates(&build_id, named, root).find(|file| file.build_id == build_id)
     }
 
     /// Cheapest first, and lazily: the scan and the download happen only if they are reached.
-    fn candidates(&self, build_id: &[u8], named: Vec<PathBuf>) -> impl Iterator<Item = Elf> {
+    fn candidates(
+        &self,
+        build_id: &[u8],
+        named: Vec<PathBuf>,
+        root: Option<&Root>,
+    ) -> impl Iterator<Item = Elf> {
         let id = Some(build_id).filter(|id| id.len() >= 2).into_iter();
         let by_id = id.clone().flat_map(|id| {
             let file = format!(".build-id/{}/{}.debug", hex(&id[..1]), hex(&id[1..]));
-            self.roots().map(move |root| root.join(&file))
+            self.stores().map(move |store| store.join(&file))
         });
         let scanned = id.clone().flat_map(|id| self.scan().get(id).into_iter().flatten().cloned());
         let fetched = id.filter_map(|id| self.debuginfod.as_ref()?.fetch(id));
-        by_id.chain(named).chain(scanned).filter_map(|path| Elf::open(&path)).chain(fetched)
+        let usual = by_id.chain(named).flat_map(move |path| Elf::open_both(path, root));
+        usual.chain(scanned.filter_map(|path| Elf::open(&path))).chain(fetched)
     }
 
-    fn roots(&self) -> impl Iterator<Item = &Path> {
+    fn stores(&self) -> impl Iterator<Item = &Path> {
         self.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG_DIR)])
     }
 
-    fn by_name(&self, module: &Path, link: Option<&OsStr>) -> Vec<PathBuf> {
+    fn by_name(&self, module: &Path, link: Option<&OsStr>, root: Option<&Root>) -> Vec<PathBuf> {
         let mut suffixed = module.file_name().unwrap_or_default().to_owned();
         suffixed.push(".debug");
         let mut names: Vec<OsString> = link.map(OsStr::to_owned).into_iter().chain([suffixed]).collect();
         names.dedup();
         let mut folders = self.debug_dirs.clone();
-        for folder in folders_of(module) {
-            folders.extend(self.roots().map(|root| root.join(folder.strip_prefix("/").unwrap_or(&folder))));
+        for folder in folders_of(module, root) {
+            folders
+                .extend(self.stores().map(|store| store.join(folder.strip_prefix("/").unwrap_or(&folder))));
             folders.extend([folder.join(".debug"), folder]);
         }
         names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).collect()
@@ -103,8 +112,11 @@ impl Search {
     fn scan(&self) -> &HashMap<Vec<u8>, Vec<PathBuf>> {
         self.by_build_id.get_or_init(|| {
             let mut found: HashMap<_, Vec<_>> = HashMap::new();
-            for file in
-                self.debug_dirs.iter().flat_map(|root| files_below(root)).filter_map(|path| Elf::open(&path))
+            for file in self
+                .debug_dirs
+                .iter()
+                .flat_map(|folder| files_below(folder))
+                .filter_map(|path| Elf::open(&path))
             {
                 found.entry(file.build_id).or_default().push(file.path);
             }
@@ -130,9 +142,13 @@ fn files_below(root: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The folder of a file as it was named, and with links resolved.
-fn folders_of(file: &Path) -> Vec<PathBuf> {
-    let paths = [Some(file.to_owned()), file.canonicalize().ok()];
+/// The folder of a file as it was named, and with links resolved: for us, and for the program.
+pub(crate) fn folders_of(file: &Path, root: Option<&Root>) -> Vec<PathBuf> {
+    let mut paths = vec![Some(file.to_owned()), file.canonicalize().ok()];
+    if let Some(root) = root {
+        let inner = root.inner(file);
+        paths.extend([Some(inner.clone()), root.canonicalize(&inner)]);
+    }
     let mut folders: Vec<PathBuf> =
         paths.iter().flatten().filter_map(|path| Some(path.parent()?.into())).collect();
     folders.dedup();

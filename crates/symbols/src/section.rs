@@ -209,7 +209,7 @@ impl Reader for Section {
     }
 
     fn to_string_lossy(&self) -> gimli::Result<Cow<'_, str>> {
-        Ok(text(&self.to_slice()?).into())
+        Ok(heaplapse_text::from_bytes(&self.to_slice()?).into())
     }
 
     #[inline]
@@ -233,16 +233,6 @@ impl Reader for Section {
         self.start += 1;
         Ok(byte)
     }
-}
-
-/// Text as a recording holds it: bytes that are not UTF-8 are spelled `\xNN`.
-pub(crate) fn text(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
-    }
-    text
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use gimli::Reader;
 use object::elf;
 
 use crate::elf::Elf;
-use crate::section::{Meter, Section, text};
+use crate::section::{Meter, Section};
 
 /// Smaller string tables are read at once, so that they outlive a file that is overwritten.
 const READ_AT_ONCE: usize = 128 << 10;
@@ -56,7 +56,7 @@ impl Table {
         holders
             .filter(|entry| address - entry.start < u64::from(entry.size))
             .filter_map(|entry| {
-                let mut name = text(&self.strings.string_at(entry.name as usize)?);
+                let mut name = heaplapse_text::from_bytes(&self.strings.string_at(entry.name as usize)?);
                 name.truncate(name.find('@').unwrap_or(name.len()));
                 let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
                 (!name.is_empty()).then_some((entry.size, entry.local, underscores, name.len(), name))

@@ -1,11 +1,11 @@
-//! Frames from DWARF, one compilation unit at a time.
+//! Frames from DWARF: addr2line finds them, one compilation unit at a time.
 //!
 //! An `addr2line::Context` over a whole module parses the head of every unit before its first
-//! answer: thousands in glibc, of which a program's stacks touch a few dozen. So units are found
-//! and parsed here, and each gets a context of its own for its line table.
+//! answer: thousands in glibc, of which a program's stacks touch a few dozen. So [`units`] finds
+//! the unit of an address, [`context`] shows addr2line that unit alone, and [`names`] names the
+//! entries that it finds. docs/symbols.md has the measurements.
 
-mod functions;
-mod lines;
+mod context;
 mod names;
 mod ranges;
 mod split;
@@ -17,13 +17,13 @@ use std::rc::Rc;
 
 use gimli::UnitOffset;
 
-use self::functions::Functions;
-use self::lines::Lines;
+use self::context::Context;
 pub(crate) use self::names::Name;
 use self::ranges::RangeMap;
 use self::split::SplitFiles;
 use self::units::{Unit, Units};
 use crate::elf::Elf;
+use crate::root::Root;
 use crate::search::Search;
 use crate::section::{Meter, Section};
 
@@ -39,8 +39,7 @@ pub(crate) struct Frame {
 struct CodeUnit {
     /// The unit that holds the entries: with split DWARF, the one in the `.dwo` file.
     entries: Rc<Unit>,
-    functions: Functions,
-    lines: Lines,
+    context: Context,
     names: HashMap<UnitOffset, Option<Name>>,
 }
 
@@ -74,41 +73,43 @@ impl Dwarf {
     }
 
     /// Innermost first; empty where the address is not described.
-    pub(crate) fn frames(&mut self, address: u64) -> Vec<Frame> {
+    pub(crate) fn frames(&mut self, address: u64, root: Option<&Root>) -> Vec<Frame> {
         let listed: Vec<usize> = self.listed.holders(address).copied().collect();
-        if let Some(frames) = listed.into_iter().find_map(|unit| self.frames_in(unit, address)) {
+        if let Some(frames) = listed.into_iter().find_map(|unit| self.frames_in(unit, address, root)) {
             return frames;
         }
         let unlisted = self.unlisted.get_or_insert_with(|| self.units.ranges_beyond(&self.listed));
         let unlisted: Vec<usize> = unlisted.holders(address).copied().collect();
-        unlisted.into_iter().find_map(|unit| self.frames_in(unit, address)).unwrap_or_default()
+        unlisted.into_iter().find_map(|unit| self.frames_in(unit, address, root)).unwrap_or_default()
     }
 
-    fn frames_in(&mut self, offset: usize, address: u64) -> Option<Vec<Frame>> {
+    fn frames_in(&mut self, offset: usize, address: u64, root: Option<&Root>) -> Option<Vec<Frame>> {
         let code = self.code.entry(offset).or_insert_with(|| {
             let unit = self.units.at(offset)?;
-            let entries = self.split.unit_for(&unit).map_or_else(|| unit.clone(), Rc::new);
+            let split = self.split.unit_for(&unit, root);
+            let context = Context::new(&unit, split.as_ref())?;
+            let entries = split.map_or(unit, Rc::new);
             self.meter.add(entries.parsed.header.length_including_self());
-            let functions = Functions::read(&entries);
-            Some(CodeUnit { functions, entries, lines: Lines::new(unit), names: HashMap::new() })
+            Some(CodeUnit { entries, context, names: HashMap::new() })
         });
-        let CodeUnit { entries, functions, lines, names } = code.as_mut()?;
+        let CodeUnit { entries, context, names } = code.as_mut()?;
 
-        let (mut file, mut line) = lines.at(address);
         let mut frames = Vec::new();
-        for call in functions.calls_at(entries, address).into_iter().rev() {
-            let name = names.entry(call.entry).or_insert_with(|| {
-                let name = names::of(&self.units, entries, call.entry);
-                self.meter.add(name.as_ref().map_or(0, |name| name.text.len()));
-                name
+        for found in context.frames(address) {
+            let name = found.dw_die_offset.and_then(|entry| {
+                let name = names.entry(entry).or_insert_with(|| {
+                    let name = names::of(&self.units, entries, entry);
+                    self.meter.add(name.as_ref().map_or(0, |name| name.text.len()));
+                    name
+                });
+                name.clone()
             });
-            frames.push(Frame { name: name.clone(), file, line });
-            (file, line) = (call.file.and_then(|index| lines.file(index)), call.line);
+            let (file, line) = found.location.map_or((None, None), |at| (at.file.map(tidy), at.line));
+            if found.dw_die_offset.is_some() || file.is_some() {
+                frames.push(Frame { name, file, line });
+            }
         }
-        if frames.is_empty() {
-            frames.push(Frame { name: None, file: Some(file?), line });
-        }
-        Some(frames)
+        Some(frames).filter(|frames| !frames.is_empty())
     }
 }
 
@@ -118,4 +119,27 @@ fn load(file: &Elf, meter: &Meter, name: fn(gimli::SectionId) -> Option<&'static
         Ok::<_, std::convert::Infallible>(section.unwrap_or_default())
     });
     sections
+}
+
+/// Drops `.` and resolves `..`, so that one file has one spelling.
+fn tidy(path: &str) -> String {
+    let mut parts: Vec<&str> = Vec::new();
+    for part in path.split('/').filter(|&part| !part.is_empty() && part != ".") {
+        if part == ".." && parts.last().is_some_and(|&last| last != "..") {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn paths_have_one_spelling() {
+        assert_eq!(super::tidy("./csu/../sysdeps/./nptl//start.h"), "sysdeps/nptl/start.h");
+        assert_eq!(super::tidy("/usr/lib/gcc/../../include/vector"), "/usr/include/vector");
+        assert_eq!(super::tidy("../../src/a.c"), "../../src/a.c");
+    }
 }

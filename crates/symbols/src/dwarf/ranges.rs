@@ -8,7 +8,7 @@ pub(super) struct RangeMap<T> {
 }
 
 /// Linkers point the ranges of code that they dropped at 0 or 1.
-pub(super) fn is_live(range: &Range) -> bool {
+fn is_live(range: &Range) -> bool {
     1 < range.begin && range.begin < range.end
 }
 

@@ -49,9 +49,16 @@ fn mini_debug_info_names_static_functions() {
 #[test]
 #[ignore = "needs dwz"]
 fn a_dwz_supplement_holds_the_names() {
-    let program = Program::inlining("; cp prog twin; dwz -m common -r prog twin");
-    assert_eq!(program.frames(), INLINED_FRAMES);
-    program.sh("rm common");
-    assert_ne!(program.frames(), INLINED_FRAMES);
-    assert!(program.frames().last().unwrap().starts_with("host"));
+    for form in ["", "--dwarf-5"] {
+        let program = Program::inlining(&format!("; cp prog twin; dwz {form} -m common -r prog twin"));
+        assert_eq!(program.frames(), INLINED_FRAMES, "{form}");
+        program.sh("mkdir store; mv common store/renamed");
+        assert_eq!(program.frames_with(&Search::new(vec![program.path("store")], None)), INLINED_FRAMES);
+
+        // Another program's supplement.
+        program.sh("sed s/inner/wrong/ prog.c > other.c; cc -O2 -g other.c; cp a.out b.out");
+        program.sh(&format!("dwz {form} -m common a.out b.out"));
+        let frames = program.frames();
+        assert!(frames[0].starts_with("? ") && frames[2].starts_with("host"), "{form}: {frames:?}");
+    }
 }

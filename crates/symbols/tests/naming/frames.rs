@@ -1,6 +1,6 @@
 //! What the frames are called, in each form of DWARF and without it.
 
-use crate::{CC, INLINED_FRAMES, Program, no_search};
+use crate::{CC, INLINED_FRAMES, INLINING, Program, no_search};
 
 #[test]
 fn inlined_calls_are_frames_in_every_form_of_dwarf() {
@@ -30,6 +30,50 @@ fn zstd_sections_and_dwarf_packages_are_read() {
     ] {
         assert_eq!(Program::inlining(more).frames(), INLINED_FRAMES, "{more}");
     }
+}
+
+/// Its types fill type units, and two of its functions have no linkage name.
+const WITH_TYPES: &str = r#"#include "mark.h"
+    #define INLINE __attribute__((always_inline))
+    #line 1
+    namespace app { struct Box { long *data; INLINE void fill() { mark(); } }; struct Other { int n; } other; }
+    namespace app { namespace { struct Pool { INLINE void grow() { Box().fill(); } }; } }
+    struct Host { static void run() { [] () INLINE { app::Pool().grow(); }(); } };
+    void (*volatile run)() = Host::run;
+    int main() { run(); }"#;
+
+fn frames_with_types(more: &str) -> Vec<String> {
+    let compile = CC.replace("cc", "c++").replace("prog.c", "prog.cpp");
+    Program::build("prog.cpp", WITH_TYPES, &format!("{compile} {more}")).frames()
+}
+
+#[test]
+fn type_units_change_no_frame() {
+    let plain = frames_with_types("");
+    assert_eq!(
+        plain[..2],
+        ["app::Box::fill() prog.cpp:1", "app::(anonymous namespace)::Pool::grow prog.cpp:2"]
+    );
+    assert_eq!(plain.len(), 4);
+    for form in ["", "-gdwarf-4", "-gsplit-dwarf", "-gsplit-dwarf -gdwarf-4"] {
+        assert_eq!(frames_with_types(&format!("-fdebug-types-section {form}")), plain, "{form}");
+    }
+}
+
+#[test]
+#[ignore = "needs dwp"]
+fn type_units_in_a_package_change_no_frame() {
+    let packed = "-fdebug-types-section -gsplit-dwarf -gdwarf-4; dwp -o prog.dwp *.dwo; rm *.dwo";
+    assert_eq!(frames_with_types(packed), frames_with_types(""));
+}
+
+#[test]
+fn a_dropped_function_hides_no_other() {
+    // The linker leaves its range at 0, from where it spans the whole program.
+    let dropped = r#"void dropped(void) { __asm__(".skip 100000"); }"#;
+    let script = format!("{CC} -ffunction-sections -Wl,--gc-sections");
+    let frames = Program::build("prog.c", &format!("{INLINING}{dropped}"), &script).frames();
+    assert_eq!(frames, INLINED_FRAMES);
 }
 
 #[test]
@@ -102,7 +146,7 @@ fn rust_names_have_no_hash() {
             #[inline(never)] pub fn insert() { grow(); std::hint::black_box(0); }
         }
         fn main() { cache::insert() }"#;
-    for flags in ["", "-C symbol-mangling-version=v0"] {
+    for flags in ["", "-C symbol-mangling-version=v0", "-C split-debuginfo=packed -C dwarf-version=5"] {
         let script =
             format!("cc -fPIE -c -x c mark.h -o mark.o; rustc -g -O {flags} -C link-arg=mark.o prog.rs");
         let program = Program::build("prog.rs", source, &script);

@@ -4,6 +4,7 @@ mod damage;
 mod debug_files;
 mod debuginfod;
 mod frames;
+mod roots;
 mod server;
 
 use std::fs;
