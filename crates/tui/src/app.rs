@@ -11,9 +11,10 @@ use ratatui::buffer::Buffer;
 
 use crate::data::sites::SiteColumn;
 use crate::data::{Data, News};
+use crate::editor::Editor;
 use crate::input::Input;
 use crate::kept::Kept;
-use crate::source::{Sources, editor_command};
+use crate::source::Sources;
 use crate::state::{Order, State, Tab};
 use crate::terminal::Screen;
 use crate::theme::Theme;
@@ -137,17 +138,9 @@ impl<'a> App<'a> {
     }
 
     fn edit(&mut self, screen: &mut Screen, path: &Path, line: u32) -> io::Result<()> {
-        let chosen =
-            ["EDITOR", "VISUAL"].into_iter().flat_map(std::env::var).find(|editor| !editor.trim().is_empty());
-        let editor = chosen.as_deref().unwrap_or("vi");
+        let editor = Editor::from_environment(|name| std::env::var_os(name));
         self.state.clock.pause();
-        self.state.message = match screen.lend(&mut editor_command(editor, path, line))? {
-            Ok(status) if status.code() == Some(127) => {
-                Some(format!("Cannot find the editor {editor}. Set $EDITOR."))
-            }
-            Ok(status) => (!status.success()).then(|| format!("{editor} ended with {status}")),
-            Err(error) => Some(format!("Cannot run {editor}: {error}")),
-        };
+        self.state.message = editor.complaint(screen.lend(&mut editor.command(path, line))?);
         self.data.sources.get_mut().forget();
         Ok(())
     }

@@ -118,8 +118,8 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "s" ["s" A::Sort] &[Timeline, Io, Threads], "sort by the next column", "sort" 4;
             "I" ["I" A::Invert] &[Timeline, Io, Threads], "invert the order";
             "w" ["w" A::WholeNames] &[Timeline, Stacks, Sizes, Diff], "whole names, all frames", "names" 1;
-            "e" ["e" A::Edit] &[Stacks], "open the line in $EDITOR", "edit" 5;
-            "e" ["e" A::Edit] &[Timeline, Sizes, Diff], "open the line in $EDITOR";
+            "e" ["e" A::Edit] &[Stacks], "edit the line", "edit" 5;
+            "e" ["e" A::Edit] &[Timeline, Sizes, Diff], "edit the line";
         },
     ),
     (

@@ -5,6 +5,7 @@
 
 mod app;
 mod data;
+mod editor;
 mod input;
 mod kept;
 mod keymap;

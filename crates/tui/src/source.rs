@@ -1,8 +1,8 @@
-//! Finds the recorded program's source files on this machine, and opens an editor on them.
+//! Finds the recorded program's source files on this machine.
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::process::Command;
+
 use std::rc::Rc;
 
 /// A recording may name any path, so only what could be a source file is read.
@@ -78,21 +78,6 @@ fn expand_tabs(line: &str) -> String {
     expanded
 }
 
-/// `editor` is a shell command, as it is for git. The path is passed as an argument, never as shell text.
-pub(crate) fn editor_command(editor: &str, path: &Path, line: u32) -> Command {
-    let program = editor.split_whitespace().next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
-    let mut place = path.as_os_str().to_owned();
-    place.push(format!(":{line}"));
-    let mut command = Command::new("sh");
-    command.arg("-c").arg(format!("{editor} \"$@\"")).arg("editor");
-    match program {
-        "code" | "codium" => command.arg("--goto").arg(place),
-        "subl" | "zed" | "hx" => command.arg(place),
-        _ => command.arg(format!("+{line}")).arg(path),
-    };
-    command
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,11 +92,5 @@ mod tests {
         assert_eq!(sources.get("/build/app/net/util.c").unwrap().lines, ["a   b", "    c"]);
         assert!(sources.get("/build/app/missing.c").is_none());
         assert!(sources.get("/build/net").is_none());
-    }
-
-    #[test]
-    fn the_editor_gets_the_path_as_one_argument() {
-        let output = editor_command("printf '[%s]'", Path::new("/a b/$HOME;.c"), 7).output().unwrap();
-        assert_eq!(output.stdout, b"[+7][/a b/$HOME;.c]");
     }
 }

@@ -1,69 +1,84 @@
-//! Fits text to the screen's cells, on top of [`heaplapse_analysis::text`].
+//! Fits text and lines to the screen's cells, on top of [`heaplapse_text`].
 
-use std::borrow::Cow;
+pub(crate) use heaplapse_text::{command_line, file_name, visible};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
 
-pub(crate) use heaplapse_analysis::text::{command_line, file_name, visible};
-use heaplapse_analysis::text::{end, shorten, start};
+use crate::theme::Ink;
 
 pub(crate) fn width(text: &str) -> u16 {
-    heaplapse_analysis::text::width(text).try_into().unwrap_or(u16::MAX)
+    heaplapse_text::width(text).try_into().unwrap_or(u16::MAX)
+}
+
+pub(crate) fn line_width(line: &Line) -> u16 {
+    line.width().try_into().unwrap_or(u16::MAX)
 }
 
 /// For names and paths, whose ends say the most.
 pub(crate) fn cut_middle(text: &str, cells: u16) -> String {
-    shorten(&visible(text), cells.into()).into_owned()
+    heaplapse_text::shorten(&visible(text), cells.into()).into_owned()
 }
 
-pub(crate) fn cut_end(text: &str, cells: u16) -> Cow<'_, str> {
-    match cells {
-        _ if width(text) <= cells => text.into(),
-        0 => "".into(),
-        _ => format!("{}…", start(text, usize::from(cells) - 1)).into(),
-    }
+pub(crate) fn cut_end(text: &str, cells: u16) -> String {
+    heaplapse_text::cut_end(&visible(text), cells.into()).into_owned()
 }
 
 pub(crate) fn cut_start(text: &str, cells: u16) -> String {
-    let text = visible(text);
-    match cells {
-        _ if width(&text) <= cells => text.into_owned(),
-        0 => String::new(),
-        _ => format!("…{}", end(&text, usize::from(cells) - 1)),
-    }
+    heaplapse_text::cut_start(&visible(text), cells.into()).into_owned()
 }
 
-/// Breaks at spaces, and inside a word only where it is longer than a line.
-pub(crate) fn wrap(text: &str, cells: u16) -> Vec<&str> {
-    let mut lines = Vec::new();
-    let mut rest = text.trim();
-    while let Some(first) = rest.chars().next() {
-        let mut end = start(rest, cells.into()).len().max(first.len_utf8());
-        if end < rest.len() && !rest[end..].starts_with(' ') {
-            end = rest[..end].rfind(' ').unwrap_or(end);
-        }
-        lines.push(rest[..end].trim_end());
-        rest = rest[end..].trim_start();
+pub(crate) fn wrap(text: &str, cells: u16) -> Vec<String> {
+    heaplapse_text::wrap_within(&visible(text), cells.into()).into_iter().map(String::from).collect()
+}
+
+/// Every line passes through here on its way to the screen. It comes out [`visible`], with `…` where
+/// ratatui would cut it without a sign, and taking no style from what it is drawn over.
+pub(crate) fn fit(line: Line, mut cells: u16) -> Line<'static> {
+    let mut fitted = Line { alignment: line.alignment, ..Line::default() };
+    for span in line.spans {
+        let text = cut_end(&span.content, cells);
+        cells = cells.saturating_sub(width(&visible(&span.content)));
+        fitted += Span::styled(text, Style::reset().patch(line.style).patch(span.style));
     }
-    lines
+    fitted
+}
+
+/// Those of `items` that fit in a row, in their order. `measure` gives an item's width and rank, and the
+/// lowest rank is left out first. At least one is kept.
+pub(crate) fn keep_fitting<T>(
+    mut items: Vec<T>,
+    gap: u16,
+    cells: u16,
+    measure: impl Fn(&T) -> (u16, u8),
+) -> Vec<T> {
+    let needed =
+        |items: &[T]| items.iter().map(|item| u32::from(measure(item).0) + u32::from(gap)).sum::<u32>();
+    while items.len() > 1 && needed(&items) > u32::from(cells) + u32::from(gap) {
+        let least = (0..items.len()).rev().min_by_key(|&at| measure(&items[at]).1);
+        items.remove(least.unwrap_or(0));
+    }
+    items
+}
+
+/// Joins as many of the ranked `parts` as fit.
+pub(crate) fn join_fitting(parts: Vec<(Line<'static>, u8)>, gap: &str, cells: u16) -> Line<'static> {
+    let mut joined = Line::default();
+    for (part, _) in keep_fitting(parts, width(gap), cells, |(part, rank)| (line_width(part), *rank)) {
+        if !joined.spans.is_empty() {
+            joined += Ink::Faint.span(gap);
+        }
+        joined.extend(part);
+    }
+    joined
 }
 
 /// A command without the folders of its absolute paths.
 pub(crate) fn brief_command(words: &[String]) -> String {
-    let brief = |word: &String| {
-        Some(file_name(word))
-            .filter(|name| word.starts_with('/') && !name.is_empty())
-            .unwrap_or(word)
-            .to_owned()
+    let brief = |word: &String| match file_name(word) {
+        name if word.starts_with('/') && !name.is_empty() => name.to_owned(),
+        _ => word.clone(),
     };
     command_line(&words.iter().map(brief).collect::<Vec<_>>())
-}
-
-/// A share that is neither none nor all never rounds to either.
-pub(crate) fn percent(part: u64, whole: u64) -> String {
-    match part as f64 * 100.0 / whole.max(1) as f64 {
-        share if part > 0 && share < 0.95 => "<1%".into(),
-        share if part < whole => format!("{:.0}%", share.min(99.0)),
-        share => format!("{share:.0}%"),
-    }
 }
 
 #[cfg(test)]
@@ -71,23 +86,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shortening_counts_cells() {
-        assert_eq!(cut_end("日本語のスレッド", 6), "日本…");
-        assert_eq!(cut_start("/var/log/app.log", 8), "…app.log");
+    fn a_fitted_line_is_visible_and_shows_where_it_was_cut() {
+        let line = || Line::from_iter(["a\u{202e}", "日本語", "z"]);
+        assert_eq!(fit(line(), 16).to_string(), r"a\u{202e}日本語z");
+        assert_eq!(fit(line(), 13).to_string(), r"a\u{202e}日…");
     }
 
     #[test]
-    fn wrapping_loses_nothing() {
-        assert_eq!(wrap("grew by 3 MiB", 7), ["grew by", "3 MiB"]);
-        assert_eq!(wrap("a std::vector", 5), ["a", "std::", "vecto", "r"]);
-        assert_eq!(wrap("日本", 0), ["日", "本"]);
-    }
-
-    #[test]
-    fn only_none_and_all_read_as_such() {
-        assert_eq!(
-            [0, 1, 500, 999, 1000].map(|part| percent(part, 1000)),
-            ["0%", "<1%", "50%", "99%", "100%"]
-        );
+    fn the_last_of_the_lowest_rank_goes_first() {
+        let parts = || [("aa", 1), ("bb", 2), ("cc", 1)].map(|(text, rank)| (Line::from(text), rank)).into();
+        let joined = [8, 7, 4, 0].map(|cells| join_fitting(parts(), " ", cells).to_string());
+        assert_eq!(joined, ["aa bb cc", "aa bb", "bb", "bb"]);
     }
 }

@@ -3,8 +3,9 @@
 //! Text keeps the terminal's own colours, accents are mid-tones, and whatever has a background sets
 //! its foreground too. So one palette reads on light and on dark, with no need to ask which it is.
 
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::{Line, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Theme {
@@ -36,32 +37,28 @@ pub(crate) enum Ink {
     Chip,
 }
 
+const SELECTION: Color = Color::Indexed(24);
+const CHIP: Color = Color::Indexed(179);
 const BLACK: Color = Color::Indexed(16);
 pub(crate) const WHITE: Color = Color::Indexed(231);
 
-impl Theme {
-    pub(crate) fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-        Self {
-            colour: set("NO_COLOR").is_none() && !set("TERM").is_some_and(|term| term.starts_with("vt")),
-            unicode: heaplapse_analysis::text::is_utf8_locale(&variable),
-        }
+impl Ink {
+    /// `text` is made visible here, so that the span is measured as it will be shown.
+    pub(crate) fn span(self, text: impl AsRef<str>) -> Span<'static> {
+        Span::styled(heaplapse_text::visible(text.as_ref()).into_owned(), self)
     }
 
-    pub(crate) fn style(self, ink: Ink) -> Style {
-        let plain = Style::new();
-        if !self.colour {
-            return match ink {
-                Ink::Strong | Ink::Key | Ink::Warning => plain.bold(),
-                Ink::Faint | Ink::Rule | Ink::SiteOutside => plain.dim(),
-                Ink::Selected | Ink::Chip => plain.reversed(),
-                _ => plain,
-            };
-        }
-        let tone = |index| plain.fg(Color::Indexed(index));
+    pub(crate) fn line(self, text: impl AsRef<str>) -> Line<'static> {
+        self.span(text).into()
+    }
+}
+
+impl From<Ink> for Style {
+    fn from(ink: Ink) -> Self {
+        let tone = |index| Self::new().fg(Color::Indexed(index));
         match ink {
-            Ink::Plain => plain,
-            Ink::Strong => plain.bold(),
+            Ink::Plain => Self::new(),
+            Ink::Strong => Self::new().bold(),
             Ink::Faint => tone(244),
             Ink::Rule => tone(242),
             Ink::Key => tone(32).bold(),
@@ -76,8 +73,18 @@ impl Theme {
             Ink::Good => tone(35),
             Ink::Bad => tone(167),
             Ink::Warning => tone(172).bold(),
-            Ink::Selected => plain.fg(WHITE).bg(Color::Indexed(24)),
-            Ink::Chip => plain.fg(BLACK).bg(Color::Indexed(179)),
+            Ink::Selected => Self::new().fg(WHITE).bg(SELECTION),
+            Ink::Chip => Self::new().fg(BLACK).bg(CHIP),
+        }
+    }
+}
+
+impl Theme {
+    pub(crate) fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
+        Self {
+            colour: set("NO_COLOR").is_none() && !set("TERM").is_some_and(|term| term.starts_with("vt")),
+            unicode: heaplapse_text::is_utf8_locale(&variable),
         }
     }
 
@@ -87,25 +94,37 @@ impl Theme {
     }
 
     /// Lays the selection over a row that is already drawn. Its charts keep their colours.
-    pub(crate) fn highlight(self, cell: &mut ratatui::buffer::Cell) {
+    pub(crate) fn highlight(self, cell: &mut Cell) {
         let is_mark = cell.symbol().starts_with(|c| ('▁'..='▏').contains(&c));
-        match (self.colour, is_mark) {
-            (true, true) => _ = cell.set_bg(Color::Indexed(24)),
-            (false, true) => {}
-            _ => _ = cell.set_style(self.style(Ink::Selected).remove_modifier(Modifier::DIM)),
+        if !is_mark {
+            cell.set_style(Ink::Selected);
+        } else if self.colour {
+            cell.set_bg(SELECTION);
         }
     }
 
-    /// Replaces whatever the locale cannot show. Doing it last, to the whole screen, lets nothing slip by.
+    /// Replaces whatever the terminal cannot show. Doing it last, to the whole screen, lets nothing slip by.
     pub(crate) fn finish(self, buffer: &mut Buffer) {
-        if self.unicode {
-            return;
-        }
-        for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
-            let stand_in = cell.symbol().chars().next().map_or('?', ascii);
-            cell.set_char(stand_in);
+        for cell in &mut buffer.content {
+            if !self.colour {
+                shade(cell);
+            }
+            if !self.unicode && !cell.symbol().is_ascii() {
+                cell.set_char(cell.symbol().chars().next().map_or('?', ascii));
+            }
         }
     }
+}
+
+/// Says with reverse video and dimming what the cell's colours said.
+fn shade(cell: &mut Cell) {
+    let recedes = |ink| Style::from(ink).fg == Some(cell.fg);
+    if [SELECTION, CHIP].contains(&cell.bg) {
+        cell.modifier |= Modifier::REVERSED;
+    } else if [Ink::Faint, Ink::Rule, Ink::SiteOutside].into_iter().any(recedes) {
+        cell.modifier |= Modifier::DIM;
+    }
+    cell.set_fg(Color::Reset).set_bg(Color::Reset);
 }
 
 fn ascii(glyph: char) -> char {

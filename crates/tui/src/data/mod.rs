@@ -119,9 +119,7 @@ impl Data {
 
     /// Whether the moment shown is the end of the run, so that what is live has leaked.
     pub(crate) fn is_at_exit(&self, state: &State) -> bool {
-        let has_exited =
-            self.recording.complete() && self.recording.exit() != heaplapse_format::Exit::StillRunning;
-        has_exited && state.clock.cursor.is_none() && state.scope().to_ns.is_none()
+        state.clock.moment().is_none() && self.recording.ends_at_exit(&state.scope())
     }
 
     /// The frame that a site is named after.

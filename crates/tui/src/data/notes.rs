@@ -4,12 +4,10 @@ use std::rc::Rc;
 
 use heaplapse_analysis::Scope;
 use heaplapse_analysis::findings::Finding;
+use heaplapse_format::WarningKind;
 
 use super::{Data, Memo, News};
 use crate::state::State;
-
-/// The kind of warning that nearly every recording has, for some library of the system.
-pub(crate) const NO_SYMBOLS: &str = "no-symbols";
 
 /// Part of the warning about a file that has no end, and is not damaged otherwise.
 const UNFINISHED: &str = "still being written";
@@ -42,7 +40,7 @@ impl Data {
                 finding: Some(finding),
             });
             let mut warnings = self.recording.warnings();
-            warnings.sort_by_key(|warning| warning.kind == NO_SYMBOLS);
+            warnings.sort_by_key(|warning| warning.is(WarningKind::NoSymbols));
             // A file that is seen to grow was not cut short.
             let warnings = warnings
                 .into_iter()

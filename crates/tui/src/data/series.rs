@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use heaplapse_analysis::{Memory, Point, Scope, SitePoint, units};
+use heaplapse_analysis::{Memory, Point, Scope, SitePoint};
 use heaplapse_format::StackId;
+use heaplapse_text::units;
 
 use super::{Data, Memo};
 use crate::state::State;
@@ -82,8 +83,8 @@ impl Data {
 
     /// The interval at the cursor, or without one, the whole scope as one point.
     pub(crate) fn now(&self, state: &State) -> Point {
-        let cursor = state.clock.cursor.filter(|_| state.clock.anchor.is_none());
-        let scope = cursor.map_or_else(|| state.scope(), |cursor| state.scope_of(cursor..cursor + 1));
+        let scope =
+            state.clock.moment().map_or_else(|| state.scope(), |cursor| state.scope_of(cursor..cursor + 1));
         self.as_one_point(&scope)
     }
 

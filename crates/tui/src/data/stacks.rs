@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use heaplapse_analysis::{Counters, Memory, Recording, Scope, units};
+use heaplapse_analysis::{Counters, Memory, Recording, Scope};
 use heaplapse_format::StackId;
+use heaplapse_text::units;
 use rustc_hash::FxHashMap;
 
 use super::calltree::{CallTree, Layout, Node, Shape, Weight};

@@ -14,7 +14,6 @@ pub(crate) struct Clock {
     interval_ns: u64,
     zoom: Option<Range<u64>>,
     pub(crate) range: Option<Range<u64>>,
-    /// The interval whose end is the moment shown.
     pub(crate) cursor: Option<u64>,
     /// Where the range that is being selected began.
     pub(crate) anchor: Option<u64>,
@@ -71,17 +70,22 @@ impl Clock {
         }
     }
 
+    /// The interval whose end is the moment shown: the cursor's, unless that is selecting a range.
+    pub(crate) fn moment(&self) -> Option<u64> {
+        if self.anchor.is_some() { None } else { self.cursor }
+    }
+
     /// The scope up to the moment shown.
     pub(crate) fn elapsed(&self) -> Range<u64> {
         let selected = self.selected();
-        match self.cursor.filter(|_| self.anchor.is_none()) {
+        match self.moment() {
             Some(cursor) => selected.start..cursor + 1,
             None => selected,
         }
     }
 
     fn reach(&self) -> Range<u64> {
-        self.range.clone().filter(|_| self.anchor.is_none()).unwrap_or(self.whole())
+        if self.anchor.is_some() { self.whole() } else { self.selected() }
     }
 
     /// Moves the cursor as near to `interval` as the range allows, and pans to show it.
@@ -207,7 +211,7 @@ impl Clock {
     fn speed_exponent(&self) -> i32 {
         self.speed.unwrap_or_else(|| {
             let span = self.ns(self.reach());
-            let seconds = heaplapse_analysis::units::seconds(span.end - span.start);
+            let seconds = heaplapse_text::units::seconds(span.end - span.start);
             (seconds / seconds.clamp(REPLAY_SECONDS.start, REPLAY_SECONDS.end)).log2().round() as i32
         })
     }

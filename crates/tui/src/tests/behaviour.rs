@@ -55,7 +55,7 @@ fn a_drag_selects_a_range_that_report_can_be_given() {
         .shows(&["1500", "Cache::insert"]);
     viewer
         .keys("/cache\ntworker\ni")
-        .shows(&["report FILE --from 2s --to 5s --thread=worker --filter"])
+        .shows(&["report FILE --from 2s --to 5s --thread worker --filter"])
         .shows(&["'(?i)cache'"]);
     viewer.shows(&["allocated", "6,144,000 bytes"]).keys("\x1bx").shows(&["whole run", "all threads"]);
 }
@@ -262,4 +262,12 @@ fn labels_stand_on_their_own() {
     (0..8).for_each(|number| _ = warned.warn("limit", &format!("limit {number}")));
     let options = Options { base: Some(run()), ..Options::default() };
     Viewer::with(warned.build(), options, FULL, (80, 24)).shows(&["6 Diff", "! 1 finding, 8 more"]);
+}
+
+#[test]
+fn what_is_live_is_at_exit_only_where_the_whole_run_was_seen() {
+    server().shows(&["AT EXIT"]).keys("0").shows(&["LIVE"]);
+    let mut partial = fixtures::server_in(Mode::Stacks, 50);
+    partial.warn(heaplapse_format::WarningKind::Damaged.name(), "a part of the job was cut short");
+    Viewer::new(partial.build(), (120, 40)).shows(&["LIVE"]).lacks("AT EXIT").keys("2m").lacks("at exit");
 }

@@ -88,7 +88,7 @@ fn nothing_panics_and_nothing_raw_reaches_the_screen() {
             }
             viewer.app.data.pace.hurried.set(dice.below(3) == 0);
             for cell in viewer.draw().content {
-                assert!(!cell.symbol().contains(heaplapse_analysis::text::is_hidden), "{cell:?}");
+                assert!(!cell.symbol().contains(heaplapse_text::is_hidden), "{cell:?}");
                 assert!(theme.unicode || cell.symbol().is_ascii(), "{cell:?}");
                 assert!(theme.colour || (cell.fg, cell.bg) == (Color::Reset, Color::Reset), "{cell:?}");
             }

@@ -1,15 +1,16 @@
 //! The facts of the run, the scope's exact totals and vitals, and the command that reports them.
 
-use heaplapse_analysis::{Memory, Scope, ThreadChoice, units};
+use heaplapse_analysis::{Memory, Scope, ThreadChoice};
 use heaplapse_format::Mode;
+use heaplapse_text::units::{self, moment};
 
 use super::popup;
 use crate::data::Data;
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Phrase};
-use crate::widgets::chart::moment;
+use crate::widgets::canvas::Canvas;
+use ratatui::text::Line;
 
 const NAMES: u16 = 20;
 
@@ -77,13 +78,15 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
     let width = popup::width(canvas, 90);
     let mut lines = Vec::new();
     for (name, value) in facts {
-        lines.extend(name.is_empty().then(Phrase::default));
-        for (index, line) in text::wrap(&text::visible(&value), width - NAMES).into_iter().enumerate() {
+        if name.is_empty() {
+            lines.push(Line::default());
+        }
+        for (index, line) in text::wrap(&value, width - NAMES).into_iter().enumerate() {
             let name = format!("{:>1$}  ", if index == 0 { name } else { "" }, usize::from(NAMES) - 2);
-            lines.push(Phrase::new(name, Ink::Faint).and(line.to_owned(), Ink::Plain));
+            lines.push(Ink::Faint.span(name) + Ink::Plain.span(line));
         }
     }
-    popup::lines(canvas, "About this recording", width, &lines, &mut state.overlay_list);
+    popup::columns(canvas, "About this recording", width, vec![lines], &mut state.overlay_list);
 }
 
 fn flags(scope: &Scope, data: &Data) -> Vec<String> {
@@ -105,7 +108,7 @@ fn flags(scope: &Scope, data: &Data) -> Vec<String> {
         .chain(labels)
         .filter_map(|(flag, value)| Some((flag, value?)))
         // On its own, a value with a leading dash would be taken for a flag.
-        .flat_map(|(flag, value)| match flag == "--thread" || value.starts_with('-') {
+        .flat_map(|(flag, value)| match value.starts_with('-') {
             true => vec![format!("{flag}={value}")],
             false => vec![flag.to_owned(), value],
         })

@@ -1,21 +1,24 @@
 //! The Diff tab: both runs on one chart, over the change in sites, stacks, sizes or I/O.
 
 use heaplapse_analysis::diff::{Diff, Sides};
-use heaplapse_analysis::{Counters, Io, units};
-use ratatui::layout::Rect;
+use heaplapse_analysis::{Counters, Io};
+use heaplapse_text::units;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
 use super::sizes::bucket_name;
 use super::strips::Band;
-use super::{amount, frame, panes, signed, site_phrase, switch};
+use super::{amount, below_switches, frame, notes, panes, signed, site_line, switch};
 use crate::data::Data;
 use crate::data::diff::DiffPane;
 use crate::data::stacks::Metric;
 use crate::keymap::Action;
-use crate::state::State;
+use crate::state::{Order, State};
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::bars::bar;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::Canvas;
 use crate::widgets::chart::{Plot, time_axis};
 use crate::widgets::flame::Flame;
 use crate::widgets::table::{Column, Table};
@@ -29,15 +32,14 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     };
     let pane = state.diff.pane;
     if area.height >= if pane == DiffPane::Flame { 30 } else { 14 } {
-        chart(canvas, area.take_top((area.height / 3).clamp(7, 12)), state, data, diff);
+        let [top, below] = Layout::vertical([Length((area.height / 3).clamp(7, 12)), Fill(1)]).areas(area);
+        chart(canvas, top, state, data, diff);
+        area = below;
     }
-    for note in diff.notes.iter().take(usize::from(area.height / 6)).rev() {
-        canvas.phrase(
-            area.take_bottom(1).inset(1),
-            &Phrase::new("! ", Ink::Warning).and(note.clone(), Ink::Plain),
-        );
-    }
-    let rest = panes(canvas, area.take_top(1), &["sites", "flame", "sizes", "I/O"], pane as usize);
+    let shown = diff.notes.iter().take(usize::from(area.height / 6));
+    let notes = shown.map(|note| Ink::Warning.span("! ") + Ink::Plain.span(note)).collect();
+    let [switches, area] = below_switches(notes::at_foot(canvas, area, notes, None));
+    let rest = panes(canvas, switches, &["sites", "flame", "sizes", "I/O"], pane as usize);
     if matches!(pane, DiffPane::Sites | DiffPane::Flame) {
         let metric = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::Peak));
         switch(
@@ -59,19 +61,19 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     }
 }
 
-fn relative(sides: Sides<u64>) -> Phrase {
+fn relative(sides: Sides<u64>) -> Line<'static> {
     match sides {
-        Sides { old: 0, new: 1.. } => Phrase::new("new", Ink::Bad),
+        Sides { old: 0, new: 1.. } => Ink::Bad.line("new"),
         _ => signed(sides.change(), |change| match change / sides.old.max(1) {
             10.. => format!("{}×", units::count(change / sides.old)),
-            _ => text::percent(change, sides.old),
+            _ => units::share(change, sides.old),
         }),
     }
 }
 
 fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Diff) {
-    let mut band = Band::new(area, 7, if area.width >= 76 { 37 } else { 1 });
-    let (legend, chart) = (band.legend, band.take_top(area.height - 1));
+    let band = Band::new(area, 7, if area.width >= 76 { 37 } else { 1 });
+    let [chart, axis] = Layout::vertical([Fill(1), Length(1)]).areas(area).map(|rows| band.within(rows));
     let points = data.diff_timelines(state, chart.plot.width);
     let heaps =
         Sides::as_ref(&points).map(|points| points.iter().map(|point| point.peak_bytes).collect::<Vec<_>>());
@@ -83,9 +85,12 @@ fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Dif
     let both = || points.old.iter().chain(&points.new);
     let span = both().map(|point| point.start_ns).min().unwrap_or(0)
         ..both().map(|point| point.end_ns).max().unwrap_or(0);
-    canvas.phrase_right(band.gutter, &Phrase::new("0", Ink::Faint).and("└", Ink::Rule));
-    time_axis(canvas, band.plot, span);
+    axis.origin(canvas);
+    time_axis(canvas, axis.plot, span);
+    totals(canvas, band.legend, diff);
+}
 
+fn totals(canvas: &mut Canvas, area: Rect, diff: &Diff) {
     let of = |pick: fn(Counters) -> u64| diff.totals.map(|totals| totals.map(pick));
     let moved = Sides {
         old: diff.io.map(|io| io.old.total().bytes()),
@@ -99,24 +104,18 @@ fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Dif
         ("temp", of(|totals| totals.temporary), units::count),
         ("I/O", moved, units::size),
     ];
-    let key = |glyph, ink, name| Phrase::new(glyph, ink).and(name, Ink::Plain);
-    let heading = ("", [key("─ ", Ink::Site, "old"), key("■ ", Ink::Heap, "new"), Phrase::default()]);
+    let key = |glyph, ink: Ink, name| ink.span(glyph) + Ink::Plain.span(name);
+    let heading =
+        [Line::default(), key("─ ", Ink::Site, "old"), key("■ ", Ink::Heap, "new"), Line::default()];
     let rows = rows.map(|(name, sides, show)| {
-        (
-            name,
-            [
-                amount(sides.old, show),
-                amount(sides.new, show),
-                sides.known().map(relative).unwrap_or_default(),
-            ],
-        )
+        let change = sides.known().map(relative).unwrap_or_default();
+        [Ink::Faint.line(name), amount(sides.old, show), amount(sides.new, show), change]
     });
-    for ((name, cells), offset) in [heading].into_iter().chain(rows).zip(0..) {
-        let mut row = legend.row(offset);
-        for (cell, width) in cells.iter().zip([10, 10, 7]).rev() {
-            canvas.phrase_right(row.take_right(width), cell);
+    let columns = Layout::horizontal([Fill(1), Length(10), Length(10), Length(7)]).split(area);
+    for (row, cells) in area.rows().zip([heading].into_iter().chain(rows)) {
+        for (column, cell) in columns.iter().zip(cells) {
+            canvas.line(row.intersection(*column), cell.right_aligned());
         }
-        canvas.phrase_right(row, &Phrase::new(name, Ink::Faint));
     }
 }
 
@@ -131,8 +130,8 @@ enum Part {
 }
 
 /// The cell of a number that both recordings have.
-fn compared(part: Part, number: impl Fn(usize) -> (Sides<u64>, Unit)) -> Phrase {
-    let (Part::Change(at) | Part::Old(at) | Part::New(at)) = part else { return Phrase::default() };
+fn compared(part: Part, number: impl Fn(usize) -> (Sides<u64>, Unit)) -> Line<'static> {
+    let (Part::Change(at) | Part::Old(at) | Part::New(at)) = part else { return Line::default() };
     let (sides, show) = number(at);
     match part {
         Part::Change(_) => signed(sides.change(), show),
@@ -141,23 +140,24 @@ fn compared(part: Part, number: impl Fn(usize) -> (Sides<u64>, Unit)) -> Phrase 
     }
 }
 
-fn sites(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
+fn sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     const COLUMNS: [Column<Part>; 6] = [
         Column::number(Part::Change(0), "AT PEAK", 9, 7),
         Column::number(Part::Change(1), "AT EXIT", 9, 6),
         Column::number(Part::Change(2), "ALLOCS", 6, 5),
         Column::number(Part::Change(3), "BYTES", 9, 2),
         Column::number(Part::Change(4), "TEMP", 6, 1),
-        Column::text(Part::Name, "SITE", 30, 1, 9),
+        Column::text(Part::Name, "SITE", 30, 9).stretching(),
     ];
     let sites = data.changed_sites(state);
     if sites.is_empty() {
         return canvas.notice(area, "No site changed.");
     }
-    let detail = area.take_bottom(if area.height >= 18 { 7 } else { u16::from(area.height >= 8) });
+    let detail_rows = if area.height >= 18 { 7 } else { u16::from(area.height >= 8) };
+    let [area, detail] = Layout::vertical([Fill(1), Length(detail_rows)]).areas(area);
     let whole = state.whole_names;
-    let sorted = state.diff.metric.map(|metric| (Part::Change(metric as usize), true));
-    Table { columns: &COLUMNS, rows: sites.len(), sorted, active: true }.draw(
+    let order = state.diff.metric.map(|metric| Order { by: Part::Change(metric as usize), inverted: false });
+    Table::new(&COLUMNS, sites.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.diff.list,
@@ -172,23 +172,17 @@ fn sites(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
                 });
             }
             let mark = match site.gone {
-                true => Phrase::new("gone ", Ink::Good),
-                false => {
-                    Phrase::new(if site.counters.old == Counters::default() { "new " } else { "" }, Ink::Bad)
-                }
+                true => Ink::Good.span("gone "),
+                false => Ink::Bad.span(if site.counters.old == Counters::default() { "new " } else { "" }),
             };
-            let name = site_phrase(
-                &data.site_label(data.recording_of(site), site.stack, whole),
-                cells.saturating_sub(mark.width()),
-            );
-            mark.then(name)
+            site_line(mark, &data.site_label(data.recording_of(site), site.stack, whole), cells)
         },
     );
     let site = &sites[state.diff.list.index];
     frame::site(canvas, detail, data, data.recording_of(site), &[site.stack], whole);
 }
 
-fn flame(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
+fn flame(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     let (tree, metric) = (data.diff_tree(state), state.diff.metric.unwrap_or_default());
     if tree.amount(tree.root()) == 0 {
         return canvas.notice(area, "Neither recording has any of this. Press m for another metric.");
@@ -196,19 +190,13 @@ fn flame(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
     let browser = &mut state.diff.browser;
     let selected = browser.selection(&tree, false);
     let facts = match tree.weight(selected).change {
-        0 => Phrase::new("no change", Ink::Faint),
+        0 => Ink::Faint.line("no change"),
         change => signed(change, metric.unit()),
     };
-    let facts = facts.and(format!(" {}", metric.name(true)), Ink::Plain);
-    frame::node(
-        canvas,
-        area.take_bottom(frame::node_height(area.height, data, &tree)),
-        data,
-        &tree,
-        selected,
-        facts,
-        &|_| String::new(),
-    );
+    let facts = facts + Ink::Plain.span(format!(" {}", metric.name(true)));
+    let [area, detail] =
+        Layout::vertical([Fill(1), Length(frame::node_height(area.height, data, &tree))]).areas(area);
+    frame::node(canvas, detail, data, &tree, selected, facts, &|_| String::new());
     let root_name = "all  (red and + grew, green and - shrank)";
     let flame = Flame {
         tree: &tree,
@@ -230,31 +218,26 @@ fn sizes(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
         Column::number(Part::Old(1), "WAS", 8, 2),
         Column::number(Part::New(1), "BYTES", 8, 7),
         Column::number(Part::Change(1), "CHANGE", 9, 7),
-        Column::text(Part::Bar, "", 8, 1, 5),
+        Column::text(Part::Bar, "", 8, 5).stretching(),
     ];
     let classes = &diff.histogram;
     if classes.is_empty() {
         return canvas.notice(area, "There are no sizes to compare.");
     }
     let most = classes.iter().map(|class| class.bytes.change().unsigned_abs()).max().unwrap_or(0);
-    Table { columns: &COLUMNS, rows: classes.len(), sorted: None, active: true }.draw(
-        canvas,
-        area,
-        &mut state.diff.list,
-        |row, part, cells| {
-            let (class, change) = (&classes[row], classes[row].bytes.change());
-            match part {
-                Part::Name => Phrase::plain(bucket_name(class.bucket)),
-                Part::Bar => Phrase::new(
-                    bar(change.unsigned_abs(), most, cells),
-                    if change > 0 { Ink::Bad } else { Ink::Good },
-                ),
-                _ => compared(part, |at| {
-                    if at == 0 { (class.allocations, units::count) } else { (class.bytes, units::size) }
-                }),
+    Table::new(&COLUMNS, classes.len()).draw(canvas, area, &mut state.diff.list, |row, part, cells| {
+        let (class, change) = (&classes[row], classes[row].bytes.change());
+        match part {
+            Part::Name => Ink::Plain.line(bucket_name(class.bucket)),
+            Part::Bar => {
+                let ink = if change > 0 { Ink::Bad } else { Ink::Good };
+                ink.line(bar(change.unsigned_abs(), most, cells))
             }
-        },
-    );
+            _ => compared(part, |at| {
+                if at == 0 { (class.allocations, units::count) } else { (class.bytes, units::size) }
+            }),
+        }
+    });
 }
 
 fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
@@ -266,7 +249,7 @@ fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
         Column::number(Part::New(1), "WRITTEN", 8, 6),
         Column::number(Part::Change(1), "CHANGE", 9, 6),
         Column::number(Part::Change(2), "CALLS", 6, 5),
-        Column::text(Part::Name, "KIND, FILE OR PEER", 24, 1, 9),
+        Column::text(Part::Name, "KIND, FILE OR PEER", 24, 9).stretching(),
     ];
     let Some(io) = diff.io else { return canvas.notice(area, "I/O was not recorded in both.") };
     let kinds = Io::KINDS.map(|(kind, name)| (format!("all {name}"), Ink::Strong, io.map(|io| io.of(kind))));
@@ -277,23 +260,18 @@ fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
     if rows.is_empty() {
         return canvas.notice(area, "Neither run read or wrote anything in this scope.");
     }
-    Table { columns: &COLUMNS, rows: rows.len(), sorted: None, active: true }.draw(
-        canvas,
-        area,
-        &mut state.diff.list,
-        |row, part, cells| {
-            let (name, ink, traffic) = &rows[row];
-            match part {
-                Part::Name => Phrase::new(text::cut_middle(name, cells), *ink),
-                _ => compared(part, |at| match at {
-                    0 => (traffic.map(|traffic| traffic.read), units::size),
-                    1 => (traffic.map(|traffic| traffic.written), units::size),
-                    _ => (
-                        traffic.map(|traffic| traffic.read_calls.saturating_add(traffic.write_calls)),
-                        units::count,
-                    ),
-                }),
-            }
-        },
-    );
+    Table::new(&COLUMNS, rows.len()).draw(canvas, area, &mut state.diff.list, |row, part, cells| {
+        let (name, ink, traffic) = &rows[row];
+        match part {
+            Part::Name => ink.line(text::cut_middle(name, cells)),
+            _ => compared(part, |at| match at {
+                0 => (traffic.map(|traffic| traffic.read), units::size),
+                1 => (traffic.map(|traffic| traffic.written), units::size),
+                _ => (
+                    traffic.map(|traffic| traffic.read_calls.saturating_add(traffic.write_calls)),
+                    units::count,
+                ),
+            }),
+        }
+    });
 }

@@ -5,10 +5,10 @@ use ratatui::layout::Rect;
 use crate::data::Data;
 use crate::data::diff::DiffPane;
 use crate::keymap::{self, Action};
-use crate::state::{Overlay, Prompt, State, Tab, Target};
+use crate::state::{Overlay, Prompt, State, Tab};
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase, keep_fitting};
+use crate::widgets::canvas::{Canvas, inset};
 
 /// Keys, a word, a rank, and what a click on them does.
 type Hint = (&'static str, &'static str, u8, Action);
@@ -16,12 +16,12 @@ type Hint = (&'static str, &'static str, u8, Action);
 const CLOSE: Hint = ("Esc", "close", 9, Action::Back);
 
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
-    let area = area.inset(1);
+    let area = inset(area, 1);
     if let Some(prompt) = &state.prompt {
         return draw_prompt(canvas, area, prompt);
     }
     if let Some(message) = &state.message {
-        canvas.text(area, message, Ink::Warning);
+        canvas.line(area, Ink::Warning.span(message));
         return;
     }
     let hints: Vec<Hint> = match &state.overlay {
@@ -39,20 +39,11 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
         ],
         None => keymap::bindings(state.tab).filter_map(|binding| hint(state, data, binding)).collect(),
     };
-    let phrases: Vec<_> = hints
-        .iter()
-        .map(|(keys, word, ..)| Phrase::new(*keys, Ink::Key).and(format!(" {word}"), Ink::Plain))
-        .collect();
-    let kept = keep_fitting(
-        phrases.iter().zip(&hints).map(|(phrase, hint)| (phrase.width(), hint.2)),
-        2,
-        area.width,
-    );
+    let label = |(keys, word, ..): &Hint| Ink::Key.span(keys) + Ink::Plain.span(format!(" {word}"));
     let mut rest = area;
-    for ((phrase, hint), _) in phrases.iter().zip(hints).zip(kept).filter(|(_, kept)| *kept) {
-        let place = rest.take_left(phrase.width() + 2);
-        canvas.phrase(place, phrase);
-        canvas.target(place, Target::Key(hint.3));
+    for hint in text::keep_fitting(hints, 2, area.width, |hint| (text::line_width(&label(hint)), hint.2)) {
+        rest = canvas.button(rest, label(&hint), hint.3);
+        rest = canvas.line(rest, " ".repeat(rest.width.min(2).into()));
     }
 }
 
@@ -85,13 +76,13 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
 
 fn draw_prompt(canvas: &mut Canvas, area: Rect, prompt: &Prompt) {
     let advice = match &prompt.error {
-        Some(error) => Phrase::new(text::cut_end(error, area.width / 2).into_owned(), Ink::Bad),
-        None if !prompt.text.is_empty() => Phrase::new("Enter keeps it, Esc cancels", Ink::Faint),
-        None if prompt.finds => Phrase::new("a regex on function names", Ink::Faint),
-        None => Phrase::new("a regex on functions, files and modules", Ink::Faint),
+        Some(error) => Ink::Bad.line(text::cut_end(error, area.width / 2)),
+        None if !prompt.text.is_empty() => Ink::Faint.line("Enter keeps it, Esc cancels"),
+        None if prompt.finds => Ink::Faint.line("a regex on function names"),
+        None => Ink::Faint.line("a regex on functions, files and modules"),
     };
-    let rest = canvas.phrase_right(area, &advice);
-    let rest = canvas.text(rest, if prompt.finds { "find " } else { "filter " }, Ink::Key);
+    let rest = canvas.line(area, advice.right_aligned());
+    let rest = canvas.line(rest, Ink::Key.span(if prompt.finds { "find " } else { "filter " }));
     let typed = text::cut_start(&prompt.text, rest.width.saturating_sub(2));
-    canvas.phrase(rest, &Phrase::plain(typed).and(" ", Ink::Selected));
+    canvas.line(rest, Ink::Plain.span(typed) + Ink::Selected.span(" "));
 }

@@ -2,54 +2,54 @@
 
 use heaplapse_analysis::Recording;
 use heaplapse_format::StackId;
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
-use super::{site_phrase, source};
+use super::{site_line, source};
 use crate::data::Data;
-use crate::data::calltree::{CallTree, Label, Layout, Node};
+use crate::data::calltree::{self, CallTree, Label, Node};
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::{Canvas, inset};
 
 /// A site's first stack beside its source, or on one row its callers.
 pub(super) fn site(
     canvas: &mut Canvas,
-    mut area: Rect,
+    area: Rect,
     data: &Data,
     recording: &Recording,
     stacks: &[StackId],
     whole: bool,
 ) {
-    let shape = data.one_stack(recording, stacks[0], Layout { bottom_up: true, whole });
+    let shape = data.one_stack(recording, stacks[0], calltree::Layout { bottom_up: true, whole });
     let labels: Vec<_> = shape.labels_of(0).collect();
-    if area.height == 1 {
+    if area.height <= 1 {
         let callers = labels.iter().map(|label| label.name.as_str()).collect::<Vec<_>>().join(" ← ");
-        let title = text::cut_end(&text::visible(&callers), area.width.saturating_sub(4)).into_owned();
-        return canvas.rule(area, &Phrase::new(title, Ink::Faint));
+        canvas.rule(area, Ink::Faint.span(text::cut_end(&callers, area.width.saturating_sub(4))));
+        return;
     }
     let site = data.site_label(recording, stacks[0], whole);
-    if source::is_present(data, &site) && area.width >= 100 {
-        let mut right = area.take_right(area.width * 11 / 20);
+    let shows_source = source::is_present(data, &site) && area.width >= 100;
+    let source_width = if shows_source { area.width / 20 * 11 } else { 0 };
+    let [left, right] = Layout::horizontal([Fill(1), Length(source_width)]).areas(area);
+    if shows_source {
         let place = source::found_elsewhere(data, &site).unwrap_or_else(|| site.place.clone());
-        let title = Phrase::new(text::cut_start(&place, right.width.saturating_sub(4)), Ink::Strong);
-        canvas.rule(right.take_top(1), &title);
-        source::draw(canvas, right, data, &site, &[]);
+        let below = canvas.rule(right, Ink::Strong.span(text::cut_start(&place, right.width - 4)));
+        source::draw(canvas, below, data, &site, &[]);
     }
-    let others = if stacks.len() > 1 {
-        format!("  the largest of {}; Enter shows all", stacks.len())
-    } else {
-        String::new()
-    };
-    canvas.rule(area.take_top(1), &Phrase::new("stack", Ink::Strong).and(others, Ink::Faint));
-    let area = area.inset(2);
-    for (label, row) in labels.iter().zip(0..area.height) {
-        let left = labels.len() - usize::from(row);
-        let line = match row + 1 == area.height && left > 1 {
-            true => Phrase::new(format!("… {left} more"), Ink::Faint),
-            false => site_phrase(label, area.width),
-        };
-        canvas.phrase(area.row(row), &line);
+    let mut title = Ink::Strong.line("stack");
+    if stacks.len() > 1 {
+        title += Ink::Faint.span(format!("  the largest of {}; Enter shows all", stacks.len()));
     }
+    let area = inset(canvas.rule(left, title), 2);
+    let room = usize::from(area.height);
+    let shown = if labels.len() > room { room.saturating_sub(1) } else { labels.len() };
+    let mut lines: Vec<_> = labels[..shown].iter().map(|label| site_line("", label, area.width)).collect();
+    if shown < labels.len() {
+        lines.push(Ink::Faint.line(format!("… {} more", labels.len() - shown)));
+    }
+    canvas.lines(area, lines);
 }
 
 /// How many rows [`node`] would like, out of `height`. It keeps that size as the selection moves.
@@ -61,56 +61,57 @@ pub(super) fn node_height(height: u16, data: &Data, tree: &CallTree) -> u16 {
 /// A frame of a call tree: `facts` about it, and its source with the amount that passes through each line.
 pub(super) fn node(
     canvas: &mut Canvas,
-    mut area: Rect,
+    area: Rect,
     data: &Data,
     tree: &CallTree,
     node: Node,
-    facts: Phrase,
+    facts: Line<'static>,
     show: &dyn Fn(u64) -> String,
 ) {
     let lines = tree.lines(node);
-    let everything = Label { name: "all".into(), ..Label::default() };
-    let label = lines.first().map_or(&everything, |(label, _)| *label);
-    let room = area.width.saturating_sub(facts.width() + 6);
-    let fits = text::width(&label.whole_name) <= room;
-    let name =
-        text::cut_middle(if fits && !lines.is_empty() { &label.whole_name } else { &label.name }, room);
-    canvas.rule(area.take_top(1), &Phrase::new(name, Ink::Strong).and("  ", Ink::Plain).then(facts));
-    if lines.is_empty() {
-        return;
-    }
-    let is_present = source::is_present(data, label);
-    if !fits {
-        let most = if is_present {
-            area.height / 5
-        } else {
-            area.height.saturating_sub(1 + u16::from(label.file.is_some()))
-        };
-        let whole_name =
-            text::cut_middle(&label.whole_name, area.width.saturating_sub(4).saturating_mul(most));
-        for line in text::wrap(&whole_name, area.width.saturating_sub(2)).into_iter().take(most.into()) {
-            canvas.text(area.take_top(1).inset(1), line, Ink::Faint);
-        }
-    }
-    let row = canvas
-        .phrase_right(area.take_top(1).inset(1), &Phrase::new(format!("  {}", label.module), Ink::Faint));
-    let Some(file) = &label.file else {
-        canvas.text(row, "No source line: built without -g, or stripped.", Ink::Faint);
+    let room = area.width.saturating_sub(text::line_width(&facts) + 6);
+    let title = |name: &str| {
+        let mut title = Ink::Strong.span(text::cut_middle(name, room)) + Ink::Plain.span("  ");
+        title.extend(facts);
+        title
+    };
+    let Some(&(label, _)) = lines.first() else {
+        canvas.rule(area, title("all"));
         return;
     };
-    let place = label.line.map_or(file.clone(), |line| format!("{file}:{line}"));
-    let place = source::found_elsewhere(data, label).unwrap_or(place);
-    canvas.text(row, &text::cut_start(&place, row.width), Ink::Plain);
+    let fits = text::width(&label.whole_name) <= room;
+    let area = canvas.rule(area, title(if fits { &label.whole_name } else { &label.name }));
+    let is_present = source::is_present(data, label);
+    let most_rows = match (fits, is_present) {
+        (true, _) => 0,
+        (false, true) => area.height / 5,
+        (false, false) => area.height.saturating_sub(1 + u16::from(label.file.is_some())),
+    };
+    let whole_name =
+        text::cut_middle(&label.whole_name, area.width.saturating_sub(4).saturating_mul(most_rows));
+    let whole_name = text::wrap(&whole_name, area.width.saturating_sub(2));
+    let [name, row, below] =
+        Layout::vertical([Length(most_rows.min(whole_name.len() as u16)), Length(1), Fill(1)]).areas(area);
+    canvas.lines(inset(name, 1), whole_name.iter().map(|line| Ink::Faint.line(line)));
+
+    let row = canvas.line(inset(row, 1), Ink::Faint.line(format!("  {}", label.module)).right_aligned());
+    let Some(place) = source::found_elsewhere(data, label).or_else(|| recorded_place(label)) else {
+        canvas.line(row, Ink::Faint.span("No source line: built without -g, or stripped."));
+        return;
+    };
+    canvas.line(row, text::cut_start(&place, row.width));
     if is_present {
         let same_file = lines.iter().filter(|(other, _)| other.file == label.file);
         let notes: Vec<_> =
             same_file.filter_map(|(other, amount)| Some((other.line?, show(*amount)))).collect();
-        source::draw(canvas, area, data, label, &notes);
+        source::draw(canvas, below, data, label, &notes);
     } else {
-        canvas.text(
-            area.inset(1),
-            "That file is not on this machine. --source-dir DIR says where to look.",
-            Ink::Faint,
-        );
+        let advice = "That file is not on this machine. --source-dir DIR says where to look.";
+        canvas.line(inset(below, 1), Ink::Faint.span(advice));
     }
+}
+
+fn recorded_place(label: &Label) -> Option<String> {
+    let file = label.file.as_ref()?;
+    Some(label.line.map_or(file.clone(), |line| format!("{file}:{line}")))
 }

@@ -1,96 +1,99 @@
 //! The three rows on top of every tab: the run, the tabs and the scope.
 
-use heaplapse_analysis::{Memory, ThreadChoice, units};
-use ratatui::layout::Rect;
+use heaplapse_analysis::{Memory, ThreadChoice};
+use heaplapse_text::units::{self, moment};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
 use crate::data::{Data, News};
 use crate::keymap::Action;
 use crate::state::{self, State, Target};
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
-use crate::widgets::chart::moment;
+use crate::widgets::canvas::{Canvas, inset};
 
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
-    run(canvas, area.row(0).inset(1), state, data);
-    tabs(canvas, area.row(1), state, data);
-    let mut line = area.row(2);
-    canvas.rule(line, &Phrase::default());
-    line.take_right(1);
-    let line = canvas.phrase_right(line, &place(state, data));
-    canvas.rule(line, &scope(state, data, line.width.saturating_sub(4)));
-    canvas.target(line, Target::Key(Action::Choose));
+    let [first, second, third] = Layout::vertical([1, 1, 1]).areas(area);
+    run(canvas, inset(first, 1), state, data);
+    let rest = tabs(canvas, second, state, data);
+    badge(canvas, rest, state, data);
+    canvas.fill(third, '─', Ink::Rule);
+    let rest = canvas.line(third, (place(state, data) + Ink::Rule.span("─")).right_aligned());
+    canvas.rule(rest, scope(state, data, rest.width.saturating_sub(4)));
+    canvas.target(rest, Target::Key(Action::Choose));
 }
 
 fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     let (recording, usage) = (&data.recording, data.usage(&state.scope(), Memory::Heap));
     let status = match (recording.complete(), data.news) {
         (true, _) => super::ending(recording.exit()),
-        (false, News::Fresh) => Phrase::new("● live", Ink::Good),
+        (false, News::Fresh) => Ink::Good.line("● live"),
         (false, News::Silent { seconds }) => {
             let silence = if seconds < 60 { format!("{seconds}s") } else { format!("{}m", seconds / 60) };
-            Phrase::new(format!("no news for {silence}"), Ink::Warning)
+            Ink::Warning.line(format!("no news for {silence}"))
         }
-        (false, News::Never) => Phrase::new("unfinished", Ink::Warning),
+        (false, News::Never) => Ink::Warning.line("unfinished"),
     };
-    let mut facts = vec![(Phrase::plain(units::time(recording.duration_ns())), 6), (status, 8)];
+    let mut facts = vec![(Ink::Plain.line(units::time(recording.duration_ns())), 6), (status, 8)];
     if usage.seen {
-        let peak = Phrase::new("peak ", Ink::Faint).and(units::size(usage.totals.peak_bytes), Ink::Strong);
-        let when =
-            if area.width < 90 { String::new() } else { format!(" at {}", units::time(usage.peak_ns)) };
-        let peak = peak.and(when, Ink::Faint).and(super::peak_caveat(&state.scope()), Ink::Faint);
+        let mut peak = Ink::Faint.span("peak ") + Ink::Strong.span(units::size(usage.totals.peak_bytes));
+        if area.width >= 90 {
+            peak += Ink::Faint.span(format!(" at {}", units::time(usage.peak_ns)));
+        }
+        peak += Ink::Faint.span(super::peak_caveat(&state.scope()));
         let noun = if usage.totals.allocations == 1 { " allocation" } else { " allocations" };
-        let allocations = Phrase::plain(units::count(usage.totals.allocations)).and(noun, Ink::Faint);
+        let allocations = Ink::Plain.span(units::count(usage.totals.allocations)) + Ink::Faint.span(noun);
         facts.extend([(peak, 9), (allocations, 5)]);
     } else if !recording.processes().is_empty() {
-        facts.push((Phrase::new("heap not seen", Ink::Warning), 9));
+        facts.push((Ink::Warning.line("heap not seen"), 9));
     }
     if usage.processes.len() > 1 {
-        facts.push((Phrase::plain(usage.processes.len().to_string()).and(" processes", Ink::Faint), 3));
+        facts.push((Ink::Plain.span(usage.processes.len().to_string()) + Ink::Faint.span(" processes"), 3));
     }
     let title = data.title.clone().unwrap_or_else(|| text::brief_command(&recording.header().command));
-    let facts = Phrase::fitted(facts, "   ", area.width.saturating_sub(text::width(&title).min(20) + 3));
-    let title = text::cut_end(&title, area.width.saturating_sub(facts.width() + 3)).into_owned();
-    canvas.phrase(area, &Phrase::new(title, Ink::Strong).and("   ", Ink::Plain).then(facts));
+    let facts = text::join_fitting(facts, "   ", area.width.saturating_sub(text::width(&title).min(20) + 3));
+    let title = text::cut_end(&title, area.width.saturating_sub(text::line_width(&facts) + 3));
+    let rest = canvas.line(area, Ink::Strong.span(title + "   "));
+    canvas.line(rest, facts);
 }
 
-fn tabs(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
+/// Returns what is left of the row.
+fn tabs(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Rect {
     let mut rest = area;
     for &tab in data.tabs() {
-        let (start, number) = (rest, tab as usize + 1);
-        rest = match tab == state.tab {
-            true => canvas.text(rest, &format!(" {number} {} ", tab.title()), Ink::Selected),
-            false if area.width < 60 => canvas.text(rest, &format!(" {number} "), Ink::Key),
-            false => canvas.phrase(
-                rest,
-                &Phrase::new(format!(" {number} "), Ink::Key).and(format!("{} ", tab.title()), Ink::Plain),
-            ),
+        let (number, title) = (format!(" {} ", tab as usize + 1), format!("{} ", tab.title()));
+        let name = match tab == state.tab {
+            true => Ink::Selected.line(number + &title),
+            false if area.width < 60 => Ink::Key.line(number),
+            false => Ink::Key.span(number) + Ink::Plain.span(title),
         };
-        canvas.target(Rect { width: start.width - rest.width, ..start }, Target::Key(Action::Show(tab)));
+        rest = canvas.button(rest, name, Action::Show(tab));
     }
+    rest
+}
+
+/// How many findings and warnings there are, in the longest wording that fits.
+fn badge(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     let notes = data.notes(state);
-    let findings = notes.iter().filter(|note| note.finding.is_some()).count();
-    let counts = [(findings, "finding", "findings"), (notes.len() - findings, "warning", "warnings")];
-    let counts = counts
-        .into_iter()
-        .filter(|(count, ..)| *count > 0)
-        .map(|(count, one, many)| units::counted(count, one, many));
-    let counts: Vec<_> = counts.collect();
-    let badges = [
-        Some(counts.join(", ")),
-        (counts.len() > 1).then(|| format!("{}, {} more", counts[0], notes.len() - findings)),
-        Some(units::counted(notes.len(), "note", "notes")),
-    ];
-    let mut badges = badges.into_iter().flatten().map(|badge| format!("! {badge} "));
-    if let Some(badge) = badges.find(|badge| !notes.is_empty() && text::width(badge) <= rest.width) {
-        let place = rest.take_right(text::width(&badge));
-        canvas.text(place, &badge, Ink::Warning);
-        canvas.target(place, Target::Key(Action::Notes));
+    let found = notes.iter().filter(|note| note.finding.is_some()).count();
+    let warned = notes.len() - found;
+    let findings = units::counted(found, "finding", "findings");
+    let warnings = units::counted(warned, "warning", "warnings");
+    let mut wordings = match (found, warned) {
+        (0, 0) => return,
+        (_, 0) => vec![findings],
+        (0, _) => vec![warnings],
+        _ => vec![format!("{findings}, {warnings}"), format!("{findings}, {warned} more")],
+    };
+    wordings.push(units::counted(notes.len(), "note", "notes"));
+    let mut badges = wordings.iter().map(|wording| Ink::Warning.line(format!("! {wording} ")));
+    if let Some(badge) = badges.find(|badge| text::line_width(badge) <= area.width) {
+        canvas.button(area, badge.right_aligned(), Action::Notes);
     }
 }
 
 /// The parts that narrow anything stand out, and are the last to be left out.
-fn scope(state: &State, data: &Data, cells: u16) -> Phrase {
+fn scope(state: &State, data: &Data, cells: u16) -> Line<'static> {
     let (scope, mut narrowed) = (state.scope(), Vec::new());
     if scope.has_time_range() {
         let span = data.recording.span_ns(&scope);
@@ -115,37 +118,37 @@ fn scope(state: &State, data: &Data, cells: u16) -> Phrase {
     }));
     narrowed.extend(scope.filter.as_ref().map(|filter| format!("/{}/", state::as_typed(filter))));
 
-    let mut parts = vec![(Phrase::new("scope", Ink::Faint), 1)];
-    parts.extend((!scope.has_time_range()).then(|| (Phrase::plain("whole run"), 2)));
+    let mut parts = vec![(Ink::Faint.line("scope"), 1)];
+    if !scope.has_time_range() {
+        parts.push((Ink::Plain.line("whole run"), 2));
+    }
     let needed =
         narrowed.iter().fold(0u16, |sum, part| sum.saturating_add(text::width(part)).saturating_add(4));
     let each = if needed > cells { (cells / narrowed.len().max(1) as u16).saturating_sub(4) } else { cells };
     parts.extend(
-        narrowed
-            .iter()
-            .map(|part| (Phrase::new(format!(" {} ", text::cut_middle(part, each)), Ink::Chip), 9)),
+        narrowed.iter().map(|part| (Ink::Chip.line(format!(" {} ", text::cut_middle(part, each))), 9)),
     );
     if scope.thread.is_none() {
-        parts.push((Phrase::plain("all threads"), 0));
+        parts.push((Ink::Plain.line("all threads"), 0));
     }
-    Phrase::fitted(parts, "  ", cells)
+    text::join_fitting(parts, "  ", cells)
 }
 
 /// Where the viewer is in time.
-fn place(state: &State, data: &Data) -> Phrase {
-    let clock = &state.clock;
-    let at = || moment(data.recording.span_ns(&state.moment()).end / 1_000 * 1_000);
-    let parts = [
-        data.pace.behind.get().then(|| Phrase::new("catching up…", Ink::Warning)),
-        clock.is_zoomed().then(|| Phrase::new("zoomed", Ink::Faint)),
-        clock.is_playing().then(|| Phrase::new(format!("▶ {}", clock.speed_text()), Ink::Good)),
-        clock
-            .cursor
-            .filter(|_| clock.anchor.is_none())
-            .map(|_| Phrase::new("at ", Ink::Faint).and(at(), Ink::Strong)),
-    ];
-    parts
-        .into_iter()
-        .flatten()
-        .fold(Phrase::default(), |all, part| all.and(" ", Ink::Plain).then(part).and(" ", Ink::Plain))
+fn place(state: &State, data: &Data) -> Line<'static> {
+    let (clock, mut line) = (&state.clock, Line::default());
+    if data.pace.behind.get() {
+        line += Ink::Warning.span(" catching up… ");
+    }
+    if clock.is_zoomed() {
+        line += Ink::Faint.span(" zoomed ");
+    }
+    if clock.is_playing() {
+        line += Ink::Good.span(format!(" ▶ {} ", clock.speed_text()));
+    }
+    if clock.moment().is_some() {
+        line += Ink::Faint.span(" at ");
+        line += Ink::Strong.span(moment(data.recording.span_ns(&state.moment()).end) + " ");
+    }
+    line
 }

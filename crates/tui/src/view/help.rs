@@ -1,37 +1,38 @@
 //! The keys of the current tab.
 
+use ratatui::text::Line;
+
 use super::popup;
 use crate::keymap::SECTIONS;
 use crate::state::State;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Phrase};
+use crate::widgets::canvas::Canvas;
 
-/// Two of these fit on 80 columns.
-const COLUMN: u16 = 38;
+/// Two columns of keys, which just fit on a screen of 80.
+const WIDTH: u16 = 76;
+/// Scope, Anywhere and Mouse are the same on every tab.
+const SECTIONS_ON_THE_RIGHT: usize = 3;
 const MOUSE: [(&str, &str); 3] =
     [("click", "select, open or sort"), ("drag", "select a range"), ("wheel", "scroll, or zoom a chart")];
 
 pub(super) fn draw(canvas: &mut Canvas, state: &mut State) {
-    let keys = SECTIONS.iter().map(|(title, bindings)| {
+    let mut sections = Vec::new();
+    for (title, bindings) in SECTIONS {
         let here = bindings.iter().filter(|binding| binding.tabs.contains(&state.tab));
-        (*title, here.map(|binding| (binding.shown, binding.help)).collect::<Vec<_>>())
-    });
-    let sections = keys.chain([("Mouse", MOUSE.into())]).filter(|(_, keys)| !keys.is_empty());
-    let lines = |(title, keys): (&str, Vec<(&str, &'static str)>)| {
-        let heading = [Phrase::default(), Phrase::new(format!("{:11}{title}", ""), Ink::Strong)];
-        let keys = keys
-            .into_iter()
-            .map(|(keys, help)| Phrase::new(format!("{keys:>9}  "), Ink::Key).and(help, Ink::Plain));
-        heading.into_iter().chain(keys).collect::<Vec<_>>()
-    };
-    let mut sections: Vec<_> = sections.map(lines).collect();
-    let width = popup::width(canvas, 2 * COLUMN);
-    let right = sections.split_off(sections.len() - if width == 2 * COLUMN { 3 } else { 0 }).concat();
-    let mut lines = sections.concat();
-    lines.resize(lines.len().max(right.len()), Phrase::default());
-    for (line, right) in lines.iter_mut().zip(right) {
-        let gap = " ".repeat(COLUMN.saturating_sub(line.width()).into());
-        *line = std::mem::take(line).and(gap, Ink::Plain).then(right);
+        let keys: Vec<_> = here.map(|binding| (binding.shown, binding.help)).collect();
+        if !keys.is_empty() {
+            sections.push(section(title, &keys));
+        }
     }
-    popup::lines(canvas, "Keys", width, &lines[1..], &mut state.overlay_list);
+    sections.push(section("Mouse", &MOUSE));
+    let width = popup::width(canvas, WIDTH);
+    let (left, right) = sections.split_at(sections.len() - SECTIONS_ON_THE_RIGHT);
+    let columns = if width == WIDTH { vec![left, right] } else { vec![&sections[..]] };
+    let columns = columns.into_iter().map(|sections| sections.join(&Line::default())).collect();
+    popup::columns(canvas, "Keys", width, columns, &mut state.overlay_list);
+}
+
+fn section(title: &str, keys: &[(&str, &str)]) -> Vec<Line<'static>> {
+    let keys = keys.iter().map(|(keys, help)| Ink::Key.span(format!("{keys:>9}  ")) + Ink::Plain.span(help));
+    [Ink::Strong.line(format!("{:11}{title}", ""))].into_iter().chain(keys).collect()
 }

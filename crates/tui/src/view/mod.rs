@@ -6,6 +6,7 @@ mod diff;
 mod footer;
 mod frame;
 mod header;
+mod heap_chart;
 mod help;
 pub(crate) mod io;
 mod notes;
@@ -21,15 +22,17 @@ pub(crate) mod workers;
 
 use heaplapse_analysis::Scope;
 use heaplapse_format::Exit;
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
 use crate::data::Data;
 use crate::data::calltree::Label;
 use crate::keymap::Action;
-use crate::state::{Overlay, State, Tab, Target};
+use crate::state::{Overlay, State, Tab};
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::Canvas;
 
 const SMALLEST: (u16, u16) = (50, 14);
 const UNKNOWN: &str = "n/a";
@@ -43,8 +46,7 @@ pub(crate) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
             &format!("Please make this window at least {width}x{height}, or press q to quit."),
         );
     }
-    let mut body = screen;
-    let (top, bottom) = (body.take_top(3), body.take_bottom(1));
+    let [top, body, bottom] = Layout::vertical([Length(3), Fill(1), Length(1)]).areas(screen);
     match (state.tab, &*data.why_empty(state)) {
         (Tab::Diff, _) => diff::draw(canvas, body, state, data),
         _ if data.awaits_first_process() => {
@@ -75,22 +77,19 @@ pub(crate) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
     }
 }
 
-/// A function and its place, within `cells`. A line is worth a part of the name, and a module is not.
-fn site_phrase(label: &Label, cells: u16) -> Phrase {
+/// `lead`, then a function and its place, within `cells`. A line is worth a part of the name, and a module is not.
+fn site_line(lead: impl Into<Line<'static>>, label: &Label, cells: u16) -> Line<'static> {
+    let lead = lead.into();
+    let cells = cells.saturating_sub(text::line_width(&lead));
     let (name, place) = (text::width(&label.name), text::width(&label.place));
     let kept = if label.line.is_some() { name.min(cells / 5 * 3) } else { name };
     let room = cells.saturating_sub(kept.saturating_add(2));
-    let place = if place <= room || room >= 12 && label.line.is_some() {
-        text::cut_start(&label.place, room)
-    } else {
-        String::new()
-    };
-    let taken = if place.is_empty() { 0 } else { text::width(&place) + 2 };
-    let phrase = Phrase::new(
-        text::cut_middle(&label.name, cells.saturating_sub(taken)),
-        if label.folds { Ink::Faint } else { Ink::Plain },
-    );
-    if place.is_empty() { phrase } else { phrase.and(format!("  {place}"), Ink::Faint) }
+    let shows_place = (1..=room).contains(&place) || room >= 12 && label.line.is_some();
+    let place =
+        if shows_place { format!("  {}", text::cut_start(&label.place, room)) } else { String::new() };
+    let name = text::cut_middle(&label.name, cells.saturating_sub(text::width(&place)));
+    let ink = if label.folds { Ink::Faint } else { Ink::Plain };
+    lead + ink.span(name) + Ink::Faint.span(place)
 }
 
 /// Follows a peak, which a range, thread or filter keeps from being the true one.
@@ -99,54 +98,52 @@ fn peak_caveat(scope: &Scope) -> &'static str {
 }
 
 /// Zero recedes, so that the eye finds what is there.
-fn amount(value: Option<u64>, show: impl Fn(u64) -> String) -> Phrase {
+fn amount(value: Option<u64>, show: impl Fn(u64) -> String) -> Line<'static> {
     match value {
-        None => Phrase::new(UNKNOWN, Ink::Faint),
-        Some(0) => Phrase::new("0", Ink::Faint),
-        Some(value) => Phrase::plain(show(value)),
+        None => Ink::Faint.line(UNKNOWN),
+        Some(0) => Ink::Faint.line("0"),
+        Some(value) => Ink::Plain.line(show(value)),
     }
 }
 
-fn signed(change: i64, show: impl Fn(u64) -> String) -> Phrase {
+fn signed(change: i64, show: impl Fn(u64) -> String) -> Line<'static> {
     match change.signum() {
-        0 => Phrase::new("–", Ink::Faint),
-        1 => Phrase::new(format!("+{}", show(change.unsigned_abs())), Ink::Bad),
-        _ => Phrase::new(format!("-{}", show(change.unsigned_abs())), Ink::Good),
+        0 => Ink::Faint.line("–"),
+        1 => Ink::Bad.line(format!("+{}", show(change.unsigned_abs()))),
+        _ => Ink::Good.line(format!("-{}", show(change.unsigned_abs()))),
     }
 }
 
-fn ending(exit: Exit) -> Phrase {
+fn ending(exit: Exit) -> Line<'static> {
     let ink = match exit {
-        Exit::Exec => return Phrase::new("replaced by exec", Ink::Faint),
+        Exit::Exec => return Ink::Faint.line("replaced by exec"),
         Exit::Code(0) => Ink::Good,
         Exit::Code(_) | Exit::Signal(_) => Ink::Bad,
         Exit::StillRunning | Exit::Unwatched => Ink::Plain,
         Exit::Unknown => Ink::Faint,
     };
-    Phrase::new(heaplapse_analysis::text::ending(exit), ink)
+    ink.line(heaplapse_analysis::text::ending(exit))
 }
 
 /// The views that `o` goes through, with the current one marked. Returns what is left of the row.
 fn panes(canvas: &mut Canvas, area: Rect, names: &[&str], current: usize) -> Rect {
-    let mut rest = canvas.text(area, " o ", Ink::Key);
+    let mut rest = canvas.line(area, Ink::Key.span(" o "));
     for (index, name) in names.iter().enumerate() {
-        let start = rest;
-        rest = match index == current {
-            true => canvas.text(rest, &format!("[{name}]"), Ink::Strong),
-            false => canvas.text(rest, &format!(" {name} "), Ink::Faint),
+        let name = match index == current {
+            true => Ink::Strong.span(format!("[{name}]")),
+            false => Ink::Faint.span(format!(" {name} ")),
         };
-        canvas.target(
-            Rect { width: start.width - rest.width, ..start }.row(0),
-            Target::Key(Action::Pane(index)),
-        );
+        rest = canvas.button(rest, name, Action::Pane(index));
     }
     rest
 }
 
 /// A setting, after the key that changes it. Returns what is left of the row.
 fn switch(canvas: &mut Canvas, area: Rect, key: &str, value: &str, action: Action) -> Rect {
-    let rest =
-        canvas.phrase(area, &Phrase::new(format!("   {key} "), Ink::Key).and(value.to_owned(), Ink::Strong));
-    canvas.target(Rect { width: area.width - rest.width, ..area }, Target::Key(action));
-    rest
+    canvas.button(area, Ink::Key.span(format!("   {key} ")) + Ink::Strong.span(value), action)
+}
+
+/// A row for [`panes`] and switches, and the rest of `area`.
+fn below_switches(area: Rect) -> [Rect; 2] {
+    Layout::vertical([Length(1), Fill(1)]).areas(area)
 }

@@ -1,12 +1,14 @@
 //! A box over the middle of the screen.
 
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use crate::keymap::Action;
 use crate::state::{List, Target};
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
-use crate::widgets::table::scrollbar;
+use crate::widgets::canvas::{Canvas, inset};
 
 /// The width inside a box that would like `wanted`.
 pub(super) fn width(canvas: &Canvas, wanted: u16) -> u16 {
@@ -14,34 +16,32 @@ pub(super) fn width(canvas: &Canvas, wanted: u16) -> u16 {
 }
 
 /// Draws the box as near to the given inner size as fits, and returns its inside. A click elsewhere closes it.
-pub(super) fn open(canvas: &mut Canvas, title: &'static str, width: u16, rows: usize) -> Rect {
-    let mut area = canvas.area();
-    area.take_bottom(1);
-    canvas.target(area, Target::Key(Action::Back));
-    canvas.fade(area);
-    let height = rows.saturating_add(2).min(area.height.into()) as u16;
-    area.take_top((area.height - height) / 2);
-    let mut area = area.take_top(height).inset(area.width.saturating_sub(width + 4) / 2);
+pub(super) fn open(canvas: &mut Canvas, title: &str, width: u16, rows: usize) -> Rect {
+    let [behind, _footer] = Layout::vertical([Fill(1), Length(1)]).areas(canvas.area());
+    canvas.target(behind, Target::Key(Action::Back));
+    canvas.fade(behind);
+    let height = rows.saturating_add(2).min(behind.height.into()) as u16;
+    let area = behind.centered(Length(width + 4), Length(height));
     canvas.target(area, Target::Inert);
-    canvas.fill(area, ' ', Ink::Plain);
-    let sides = [area.take_left(1), area.take_right(1)];
-    for (side, (top, bottom)) in sides.into_iter().zip([('╭', '╰'), ('╮', '╯')]) {
-        canvas.fill(side, '│', Ink::Rule);
-        canvas.fill(side.row(0), top, Ink::Rule);
-        canvas.fill(side.row(height - 1), bottom, Ink::Rule);
-    }
-    canvas.rule(area.take_top(1), &Phrase::new(title, Ink::Strong));
-    canvas.rule(area.take_bottom(1), &Phrase::default());
-    area
+    Clear.render(area, canvas.buffer);
+    canvas.block(area, Block::bordered().border_type(BorderType::Rounded), Ink::Strong.span(title))
 }
 
-/// A box of lines that scroll.
-pub(super) fn lines(canvas: &mut Canvas, title: &'static str, width: u16, lines: &[Phrase], list: &mut List) {
-    let mut area = open(canvas, title, width, lines.len());
+/// A box of lines that scroll, in columns of one width.
+pub(super) fn columns(
+    canvas: &mut Canvas,
+    title: &str,
+    width: u16,
+    columns: Vec<Vec<Line>>,
+    list: &mut List,
+) {
+    let rows = columns.iter().map(Vec::len).max().unwrap_or(0);
+    let area = open(canvas, title, width, rows);
     // With a window of one row, the selection is the first line shown.
-    list.scroll(lines.len().saturating_sub(area.height.into()) + 1, 1);
-    for (line, offset) in lines[list.index..].iter().zip(0..area.height) {
-        canvas.phrase(area.row(offset).inset(1), line);
+    list.scroll(rows.saturating_sub(area.height.into()) + 1, 1);
+    let places = Layout::horizontal(vec![Fill(1); columns.len()]).split(inset(area, 1));
+    for (place, lines) in places.iter().zip(columns) {
+        canvas.lines(*place, lines.into_iter().skip(list.index));
     }
-    scrollbar(canvas, area.take_right(1), list.index, lines.len());
+    canvas.scrollbar(area, list.index, rows);
 }

@@ -1,16 +1,18 @@
 //! The Timeline tab's table of sites.
 
-use heaplapse_analysis::{Memory, units};
+use heaplapse_analysis::Memory;
 use heaplapse_format::Mode;
+use heaplapse_text::units;
 use ratatui::layout::Rect;
+use ratatui::text::Line;
 
-use super::{amount, signed, site_phrase};
+use super::{amount, signed, site_line};
 use crate::data::Data;
 use crate::data::sites::SiteColumn;
 use crate::state::State;
 use crate::theme::Ink;
 use crate::widgets::bars::sparkline;
-use crate::widgets::canvas::{Canvas, Phrase};
+use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
 pub(crate) fn columns(at_exit: bool, width: u16) -> [Column<SiteColumn>; 7] {
@@ -20,48 +22,45 @@ pub(crate) fn columns(at_exit: bool, width: u16) -> [Column<SiteColumn>; 7] {
         Column::number(SiteColumn::Peak, "AT PEAK", 8, 7),
         Column::number(SiteColumn::Allocations, "ALLOCS", 6, 4),
         Column::number(SiteColumn::Temporary, "TEMP", 5, 1),
-        Column::text(SiteColumn::Trend, "TREND", if width >= 110 { 16 } else { 8 }, 0, 2),
-        Column::text(SiteColumn::Site, "SITE", 28, 1, 9),
+        Column::text(SiteColumn::Trend, "TREND", if width >= 110 { 16 } else { 8 }, 2),
+        Column::text(SiteColumn::Site, "SITE", 28, 9).stretching().rising(),
     ]
 }
 
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     let table = data.site_table(state);
-    if let Some(reason) =
-        why_none(state, data).or((table.len() == 0).then_some("Nothing was allocated or held in this scope."))
-    {
+    if let Some(reason) = why_none(state, data) {
         return canvas.notice(area, reason);
+    }
+    if table.len() == 0 {
+        return canvas.notice(area, "Nothing was allocated or held in this scope.");
     }
     let notes = data.notes(state);
     let flagged: Vec<_> =
         notes.iter().filter_map(|note| table.row_of(note.finding.as_ref()?.site?)).collect();
     let (order, whole) = (state.sites.order, state.whole_names);
     state.sites.list.index = table.selected_row(state);
-    let sorted = Some((order.by, order.inverted == (order.by == SiteColumn::Site)));
+
     let columns = columns(table.at_exit, area.width);
-    Table { columns: &columns, rows: table.len(), sorted, active: true }.draw(
+    Table::new(&columns, table.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.sites.list,
         |row, column, cells| {
-            let Some((group, counters)) = table.get(row) else { return Phrase::default() };
+            let Some((group, counters)) = table.get(row) else { return Line::default() };
             match column {
                 SiteColumn::Growth => signed(group.growth, |rate| format!("{}/s", units::short_size(rate))),
                 SiteColumn::Live => amount(Some(counters.live_bytes), units::size),
                 SiteColumn::Peak => amount(Some(counters.peak_bytes), units::size),
                 SiteColumn::Allocations => amount(Some(counters.allocations), units::count),
                 SiteColumn::Temporary => amount(Some(counters.temporary), units::count),
-                SiteColumn::Trend => Phrase::new(
-                    sparkline(&resample(&group.trend, cells.into())),
-                    if group.growth > 0 { Ink::Bad } else { Ink::Heap },
-                ),
+                SiteColumn::Trend => {
+                    let ink = if group.growth > 0 { Ink::Bad } else { Ink::Heap };
+                    ink.line(sparkline(&resample(&group.trend, cells.into())))
+                }
                 SiteColumn::Site => {
-                    let mark = Phrase::new(if flagged.contains(&row) { "! " } else { "" }, Ink::Warning);
-                    let name = site_phrase(
-                        &data.site_label(&data.recording, group.stacks[0], whole),
-                        cells.saturating_sub(mark.width()),
-                    );
-                    mark.then(name)
+                    let mark = Ink::Warning.span(if flagged.contains(&row) { "! " } else { "" });
+                    site_line(mark, &data.site_label(&data.recording, group.stacks[0], whole), cells)
                 }
             }
         },

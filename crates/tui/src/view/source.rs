@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use crate::data::Data;
 use crate::data::calltree::Label;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::{Canvas, inset};
 
 pub(super) fn is_present(data: &Data, label: &Label) -> bool {
     label.line.is_some()
@@ -37,15 +37,13 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, data: &Data, label: &Label, 
         .filter(|code| !code.trim().is_empty())
         .map(|code| code.bytes().take_while(|&b| b == b' ').count());
     let (indent, digits) = (indents.min().unwrap_or(0), (first + shown.len()).max(1).ilog10() as usize + 1);
-    for ((code, number), offset) in shown.iter().zip(first + 1..).zip(0..) {
-        let mut row = area.row(offset).inset(1);
-        let margin = row.take_left(if notes.is_empty() { 0 } else { 8 });
-        if let Some((_, note)) = notes.iter().find(|(noted, _)| *noted as usize == number) {
-            canvas.phrase_right(margin, &Phrase::new(note.clone(), Ink::Site));
-        }
-        let (mark, ink) = if number == line { (" ▶", Ink::Strong) } else { ("  ", Ink::Plain) };
-        let rest = canvas
-            .phrase(row, &Phrase::new(mark, Ink::Site).and(format!(" {number:digits$} │ "), Ink::Faint));
-        canvas.text(rest, code.get(indent..).unwrap_or_default(), ink);
-    }
+    let lines = shown.iter().zip(first + 1..).map(|(code, number)| {
+        let note = notes.iter().find(|(noted, _)| *noted as usize == number).map_or("", |(_, note)| note);
+        let margin = if notes.is_empty() { 0 } else { 8 };
+        let (mark, ink) = if number == line { ("▶", Ink::Strong) } else { (" ", Ink::Plain) };
+        Ink::Site.span(format!("{note:>margin$} {mark}"))
+            + Ink::Faint.span(format!(" {number:digits$} │ "))
+            + ink.span(code.get(indent..).unwrap_or_default())
+    });
+    canvas.lines(inset(area, 1), lines);
 }

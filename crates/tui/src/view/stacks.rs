@@ -1,51 +1,52 @@
 //! The Stacks tab: a flame graph or a tree, over the selected frame's source.
 
 use heaplapse_analysis::Memory;
-use ratatui::layout::Rect;
+use heaplapse_text::units;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
+use regex::Regex;
 
-use super::{amount, frame, notes, panes, site_phrase, sites, switch};
+use super::{amount, below_switches, frame, notes, panes, site_line, sites, switch};
 use crate::data::Data;
-use crate::data::calltree::CallTree;
+use crate::data::calltree::{CallTree, Label};
 use crate::data::stacks::{Metric, TreeRow};
 use crate::keymap::Action;
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::bars::bar;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::Canvas;
 use crate::widgets::flame::Flame;
 use crate::widgets::table::{Column, Table};
 
-pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     let (panel, metric) = (&state.stacks, state.stacks.metric);
     let metric_name = metric.name(data.is_at_exit(state));
     let memory_name = if panel.memory == Memory::Heap { "heap" } else { "mapped" };
-    let rest = panes(canvas, area.take_top(1), &["flame", "tree"], panel.as_tree.into());
+    let [switches, mut area] = below_switches(area);
+    let rest = panes(canvas, switches, &["flame", "tree"], panel.as_tree.into());
     let rest = switch(canvas, rest, "m", metric_name, Action::Metric);
     let rest =
         switch(canvas, rest, "I", if panel.bottom_up { "bottom-up" } else { "top-down" }, Action::Invert);
     let rest = switch(canvas, rest, "M", memory_name, Action::Memory);
     switch(canvas, rest, "w", if state.whole_names { "whole" } else { "folded" }, Action::WholeNames);
 
-    let unmeasured = panel.memory == Memory::Mapped && !data.recording.header().measured.mappings;
-    if let Some(reason) =
-        sites::why_none(state, data).or(unmeasured.then_some("Mapped memory was not recorded."))
-    {
+    if let Some(reason) = sites::why_none(state, data) {
         return canvas.notice(area, reason);
+    }
+    if panel.memory == Memory::Mapped && !data.recording.header().measured.mappings {
+        return canvas.notice(area, "Mapped memory was not recorded.");
     }
     let tree = data.call_tree(state);
     let total = tree.amount(tree.root());
     if total == 0 {
-        return canvas.notice(
-            area,
-            &format!(
-                "Nothing in this scope counts as {memory_name}, {metric_name}. Press m for another metric."
-            ),
-        );
+        let nothing = format!("Nothing in this scope counts as {memory_name}, {metric_name}.");
+        return canvas.notice(area, &format!("{nothing} Press m for another metric."));
     }
     let is_peak = metric == Metric::Peak;
     if is_peak && panel.memory == Memory::Heap {
-        notes::draw_missed_spike(canvas, &mut area, state, data);
+        area = notes::draw_missed_spike(canvas, area, state, data);
     }
     // Processes peak at different times, so their sites can add up to more than the header's peak.
     let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory).totals.peak_bytes;
@@ -56,24 +57,19 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
         (Metric::Temporary, 1) => "temporary",
         _ => metric_name,
     };
-    let own = Some(tree.own_amount(selected))
-        .filter(|own| !panel.bottom_up && (1..tree.amount(selected)).contains(own));
-    let facts = Phrase::new(metric.show(tree.amount(selected)), Ink::Site)
-        .and(format!(" {metric_name}, {}", text::percent(tree.amount(selected), total)), Ink::Plain)
-        .and(own.map_or_else(String::new, |own| format!("; {} its own", metric.show(own))), Ink::Faint);
+    let (amount, own) = (tree.amount(selected), tree.own_amount(selected));
+    let mut facts = Ink::Site.span(metric.show(amount))
+        + Ink::Plain.span(format!(" {metric_name}, {}", units::share(amount, total)));
+    if !panel.bottom_up && (1..amount).contains(&own) {
+        facts += Ink::Faint.span(format!("; {} its own", metric.show(own)));
+    }
     let tree_rows = panel.as_tree.then(|| panel.browser.rows(&tree, panel.bottom_up));
     // A short tree leaves more room for the source.
     let spare =
         tree_rows.as_ref().map_or(0, |rows| usize::from(area.height).saturating_sub(rows.len() + 2) as u16);
-    frame::node(
-        canvas,
-        area.take_bottom(frame::node_height(area.height, data, &tree).max(spare)),
-        data,
-        &tree,
-        selected,
-        facts,
-        &|amount| metric.show(amount),
-    );
+    let detail_rows = frame::node_height(area.height, data, &tree).max(spare);
+    let [area, detail] = Layout::vertical([Fill(1), Length(detail_rows)]).areas(area);
+    frame::node(canvas, detail, data, &tree, selected, facts, &|amount| metric.show(amount));
     if let Some(tree_rows) = tree_rows {
         return rows(canvas, area, state, &tree, &tree_rows, caveat);
     }
@@ -111,69 +107,60 @@ fn rows(
     let selected = panel.browser.selection(tree, bottom_up);
     let index = rows.iter().position(|row| row.node == selected).unwrap_or(0);
     let find = panel.find.as_ref().or(state.narrowing.filter.as_ref());
-    let columns = [
-        Some(Column::number(
-            Part::Amount,
-            if matches!(metric, Metric::Allocations | Metric::Temporary) { "CALLS" } else { "BYTES" },
-            8,
-            8,
-        )),
-        Some(Column::number(Part::Share, "", 4, 5)),
-        Some(Column::text(Part::Bar, "", 10, 0, 1)),
-        (!bottom_up).then_some(Column::number(Part::Own, "OWN", 8, 2)),
-        Some(Column::text(
-            Part::Name,
-            if bottom_up { "SITE, THEN ITS CALLERS" } else { "FUNCTION, THEN WHAT IT CALLS" },
-            44,
-            1,
-            9,
-        )),
+    let unit = if matches!(metric, Metric::Allocations | Metric::Temporary) { "CALLS" } else { "BYTES" };
+    let names = if bottom_up { "SITE, THEN ITS CALLERS" } else { "FUNCTION, THEN WHAT IT CALLS" };
+    let mut columns = vec![
+        Column::number(Part::Amount, unit, 8, 8),
+        Column::number(Part::Share, "", 4, 5),
+        Column::text(Part::Bar, "", 10, 1),
     ];
-    let columns: Vec<_> = columns.into_iter().flatten().collect();
+    if !bottom_up {
+        columns.push(Column::number(Part::Own, "OWN", 8, 2));
+    }
+    columns.push(Column::text(Part::Name, names, 44, 9).stretching());
     let list = &mut panel.browser.list;
     // Some of what follows the selection stays in view.
     list.index = index + usize::from(area.height / 2);
     list.scroll(rows.len(), area.height.saturating_sub(1).into());
     list.index = index;
-    Table { columns: &columns, rows: rows.len(), sorted: None, active: true }.draw(
-        canvas,
-        area,
-        list,
-        |at, column, cells| {
-            let row = &rows[at];
-            match column {
-                Part::Amount => Phrase::plain(metric.show(tree.amount(row.node))),
-                Part::Share => Phrase::new(text::percent(tree.amount(row.node), total), Ink::Faint),
-                Part::Bar => Phrase::new(bar(tree.amount(row.node), total, cells), Ink::Heap),
-                Part::Own => amount(Some(tree.own_amount(row.node)), |own| metric.show(own)),
-                Part::Name => {
-                    let Some(label) = tree.label(row.node) else {
-                        return Phrase::new("all", Ink::Strong).and(caveat, Ink::Faint);
-                    };
-                    // A deep selection slides the whole tree to the left.
-                    let deepest = usize::from(cells / 6);
-                    let indent = row
-                        .indent
-                        .saturating_sub(rows[index].indent.saturating_sub(deepest))
-                        .min(deepest + 3);
-                    let twig = match row.open {
-                        Some(false) => "▸ ",
-                        Some(true) if row.forks => "▾ ",
-                        None if row.forks => "• ",
-                        _ => "  ",
-                    };
-                    let matched = find.is_some_and(|pattern| pattern.is_match(&label.name));
-                    let lead = Phrase::new(format!("{}{twig}", "  ".repeat(indent)), Ink::Key)
-                        .and(if matched { "* " } else { "" }, Ink::Warning);
-                    let mut label = label.clone();
-                    if !bottom_up {
-                        label.place =
-                            label.file.as_deref().map_or(label.module.as_str(), text::file_name).to_owned();
-                    }
-                    let name = site_phrase(&label, cells.saturating_sub(lead.width()));
-                    lead.then(name)
+    Table::new(&columns, rows.len()).draw(canvas, area, list, |at, column, cells| {
+        let row = &rows[at];
+        match column {
+            Part::Amount => Ink::Plain.line(metric.show(tree.amount(row.node))),
+            Part::Share => Ink::Faint.line(units::share(tree.amount(row.node), total)),
+            Part::Bar => Ink::Heap.line(bar(tree.amount(row.node), total, cells)),
+            Part::Own => amount(Some(tree.own_amount(row.node)), |own| metric.show(own)),
+            Part::Name => {
+                // A deep selection slides the whole tree to the left.
+                let deepest = usize::from(cells / 6);
+                let indent = row.indent.saturating_sub(rows[index].indent.saturating_sub(deepest));
+                match tree.label(row.node) {
+                    Some(label) => site_line(
+                        twig(row, indent.min(deepest + 3), find, label),
+                        &placed(label, bottom_up),
+                        cells,
+                    ),
+                    None => Ink::Strong.span("all") + Ink::Faint.span(caveat),
                 }
             }
-        },
-    );
+        }
+    });
+}
+
+/// What leads a row's name: its indent, whether it is open, and whether it was found.
+fn twig(row: &TreeRow, indent: usize, find: Option<&Regex>, label: &Label) -> Line<'static> {
+    let twig = match row.open {
+        Some(false) => "▸ ",
+        Some(true) if row.forks => "▾ ",
+        None if row.forks => "• ",
+        _ => "  ",
+    };
+    let matched = find.is_some_and(|pattern| pattern.is_match(&label.name));
+    Ink::Key.span("  ".repeat(indent) + twig) + Ink::Warning.span(if matched { "* " } else { "" })
+}
+
+/// Top-down, a row is a function, which has a file but no one line.
+fn placed(label: &Label, bottom_up: bool) -> Label {
+    let file = label.file.as_deref().map_or(label.module.as_str(), text::file_name);
+    Label { place: if bottom_up { label.place.clone() } else { file.into() }, ..label.clone() }
 }

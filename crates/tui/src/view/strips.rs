@@ -1,12 +1,14 @@
 //! What the charts over time share: their margins, the time axis, and small charts with one series each.
 
 use heaplapse_analysis::Point;
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
 use crate::data::Data;
 use crate::state::{State, Target};
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::{Canvas, inset};
 use crate::widgets::chart::{Plot, time_axis};
 
 /// A band across the screen: labels, the plot, and the legend.
@@ -17,17 +19,17 @@ pub(super) struct Band {
 }
 
 impl Band {
-    pub(super) fn new(mut area: Rect, gutter: u16, legend: u16) -> Self {
-        let (gutter, legend) = (area.take_left(gutter), area.take_right(legend).inset(1));
-        Self { gutter, plot: area, legend }
+    pub(super) fn new(area: Rect, gutter: u16, legend: u16) -> Self {
+        let [gutter, plot, legend] =
+            Layout::horizontal([Length(gutter), Fill(1), Length(legend)]).areas(area);
+        Self { gutter, plot, legend: inset(legend, 1) }
     }
 
-    pub(super) fn take_top(&mut self, rows: u16) -> Self {
-        Self {
-            gutter: self.gutter.take_top(rows),
-            plot: self.plot.take_top(rows),
-            legend: self.legend.take_top(rows),
-        }
+    /// The part of it that lies in `rows`.
+    pub(super) fn within(&self, rows: Rect) -> Self {
+        let [gutter, plot, legend] =
+            [self.gutter, self.plot, self.legend].map(|part| part.intersection(rows));
+        Self { gutter, plot, legend }
     }
 
     pub(super) fn plot(&self, state: &State, top: u64) -> Plot {
@@ -36,44 +38,64 @@ impl Band {
 
     /// Draws the cursor, and makes the plot take the mouse.
     pub(super) fn finish(&self, canvas: &mut Canvas, state: &State, plot: &Plot) {
-        state.clock.cursor_cell().into_iter().for_each(|cell| plot.cursor(canvas, cell));
+        if let Some(cell) = state.clock.cursor_cell() {
+            plot.cursor(canvas, cell);
+        }
         canvas.target(self.plot, Target::Chart);
     }
 
     /// A series on a scale of its own.
     pub(super) fn strip(&self, canvas: &mut Canvas, state: &State, name: &str, values: &[u64], ink: Ink) {
-        let mut gutter = self.gutter;
-        canvas.fill(gutter.take_right(1), '│', Ink::Rule);
-        canvas.phrase_right(gutter.take_bottom(1), &Phrase::new(name.to_owned(), ink));
+        let [label, edge] = Layout::horizontal([Fill(1), Length(1)]).areas(self.gutter);
+        canvas.fill(edge, '│', Ink::Rule);
+        canvas.line(last_row(label), ink.line(name).right_aligned());
         // Some headroom keeps a strip from touching the one above.
         let top = values.iter().copied().max().unwrap_or(0);
         let plot = self.plot(state, top.saturating_add(top / (4 * u64::from(self.plot.height.max(1)))));
         if canvas.theme.colour {
-            canvas.fill(self.plot.row(self.plot.height.saturating_sub(1)), '_', Ink::Rule);
+            canvas.fill(last_row(self.plot), '_', Ink::Rule);
         }
         plot.fill(canvas, values, None, ink);
         self.finish(canvas, state, &plot);
     }
 
-    /// One line of the legend: a name on the left and its value on the right.
-    pub(super) fn key(&self, canvas: &mut Canvas, row: u16, name: Phrase, value: Phrase) {
-        let rest = canvas.phrase_right(self.legend.row(row), &value);
-        canvas.phrase(rest, &name);
+    /// The legend of a strip, which stands beside its foot.
+    pub(super) fn strip_key(&self, canvas: &mut Canvas, name: Line, value: Line) {
+        key(canvas, last_row(self.legend), name, value);
+    }
+
+    /// Where the two axes meet.
+    pub(super) fn origin(&self, canvas: &mut Canvas) {
+        canvas.line(self.gutter, (Ink::Faint.span("0") + Ink::Rule.span("└")).right_aligned());
     }
 
     pub(super) fn time_axis(&self, canvas: &mut Canvas, state: &State, data: &Data) {
-        canvas.phrase_right(self.gutter, &Phrase::new("0", Ink::Faint).and("└", Ink::Rule));
+        self.origin(canvas);
         axis(canvas, self.plot, state, data);
     }
+}
+
+fn last_row(area: Rect) -> Rect {
+    area.rows().next_back().unwrap_or_default()
+}
+
+/// One line of a legend: a name on the left and its value on the right.
+pub(super) fn key(canvas: &mut Canvas, row: Rect, name: Line, value: Line) {
+    let rest = canvas.line(row, value.right_aligned());
+    canvas.line(rest, name);
+}
+
+/// The times from a chart's left edge to its right.
+pub(super) fn window_ns(state: &State, data: &Data) -> std::ops::Range<u64> {
+    let window = state.clock.ns(state.clock.window());
+    // A lone interval is as long as the run. Otherwise the last one is drawn as wide as the rest.
+    window.start..if state.clock.whole().end == 1 { data.recording.duration_ns() } else { window.end }
 }
 
 /// The window's times, with the range drawn heavy and the cursor marked.
 pub(super) fn axis(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     let clock = &state.clock;
-    let window = clock.ns(clock.window());
-    // A lone interval is as long as the run. Otherwise the last one is drawn as wide as the rest.
-    let end = if clock.whole().end == 1 { data.recording.duration_ns() } else { window.end };
-    time_axis(canvas, area, window.start..end);
+    time_axis(canvas, area, window_ns(state, data));
     if clock.selected() != clock.whole() {
         for x in clock.cells(clock.selected()).map(|cell| area.x + cell) {
             if canvas.cell(x, area.y).is_some_and(|cell| cell.symbol() == "─") {

@@ -1,21 +1,25 @@
 //! The Threads tab: the process tree with its threads, their lifetimes and their counters.
 
-use heaplapse_analysis::units;
-use ratatui::layout::Rect;
+use std::ops::Range;
 
-use super::{amount, ending, panes, strips, workers};
+use heaplapse_text::units;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
+
+use super::{amount, below_switches, ending, panes, strips, workers};
 use crate::data::Data;
 use crate::data::threads::{ThreadColumn, ThreadRow};
-use crate::state::{Clock, State};
+use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::{Canvas, inset};
 use crate::widgets::table::{Column, Table};
 
 pub(crate) const COLUMNS: [Column<ThreadColumn>; 11] = [
-    Column::text(ThreadColumn::Name, "PROCESS OR THREAD", 24, 2, 9),
-    Column::number(ThreadColumn::Id, "ID", 7, 2),
-    Column::text(ThreadColumn::Lifetime, "LIFETIME", 14, 2, 8),
+    Column::text(ThreadColumn::Name, "PROCESS OR THREAD", 24, 9).stretching().rising(),
+    Column::number(ThreadColumn::Id, "ID", 7, 2).rising(),
+    Column::text(ThreadColumn::Lifetime, "LIFETIME", 14, 8).stretching().rising(),
     Column::number(ThreadColumn::Allocations, "ALLOCS", 6, 7),
     Column::number(ThreadColumn::Bytes, "BYTES", 5, 7),
     Column::number(ThreadColumn::Peak, "PEAK", 5, 5),
@@ -28,7 +32,9 @@ pub(crate) const COLUMNS: [Column<ThreadColumn>; 11] = [
 
 pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
     if data.has_workers(state) {
-        panes(canvas, area.take_top(1), &["workers", "tree"], state.threads.as_tree.into());
+        let [switches, below] = below_switches(area);
+        panes(canvas, switches, &["workers", "tree"], state.threads.as_tree.into());
+        area = below;
     }
     if data.shows_workers(state) {
         return workers::draw(canvas, area, state, data);
@@ -37,30 +43,25 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     if rows.is_empty() {
         return canvas.notice(area, "No process in this scope was running at this time.");
     }
-    let detail = area.take_bottom(if area.height >= 16 { 3 } else { 0 });
-    let mut area =
-        area.take_top(area.height.min(rows.len().saturating_add(2).try_into().unwrap_or(u16::MAX)));
-    let axis = area.take_bottom(1);
-    let rises = matches!(order.by, ThreadColumn::Lifetime | ThreadColumn::Name | ThreadColumn::Id);
-    let table = Table {
-        columns: &COLUMNS,
-        rows: rows.len(),
-        sorted: Some((order.by, order.inverted == rises)),
-        active: true,
-    };
+    let detail_rows = if area.height >= 16 { 3 } else { 0 };
+    let table_rows = (rows.len() + 1).min(area.height.saturating_sub(detail_rows + 1).into()) as u16;
+    let [area, axis, _, detail] =
+        Layout::vertical([Length(table_rows), Length(1), Fill(1), Length(detail_rows)]).areas(area);
+    let table = Table::new(&COLUMNS, rows.len()).sorted(order);
     if let Some((_, place)) =
-        table.layout(axis).into_iter().find(|(at, _)| COLUMNS[*at].id == ThreadColumn::Lifetime)
+        table.layout(axis).into_iter().find(|(column, _)| column.id == ThreadColumn::Lifetime)
     {
         state.clock.columns = place.width;
         strips::axis(canvas, place, state, data);
     }
+    let window = strips::window_ns(state, data);
     table.draw(canvas, area, &mut state.threads.list, |row, column, cells| {
         let (row, value) = (&rows[row], rows[row].number(column));
         match column {
             ThreadColumn::Name => name(data, row, cells),
-            ThreadColumn::Id => Phrase::new(data.row_id(row).to_string(), Ink::Faint),
-            ThreadColumn::Lifetime => lifetime(&state.clock, row, data),
-            ThreadColumn::Peak | ThreadColumn::Resident if row.thread.is_some() => Phrase::default(),
+            ThreadColumn::Id => Ink::Faint.line(data.row_id(row).to_string()),
+            ThreadColumn::Lifetime => lifetime(row, &window, cells),
+            ThreadColumn::Peak | ThreadColumn::Resident if row.thread.is_some() => Line::default(),
             ThreadColumn::Allocations => amount(value, units::count),
             ThreadColumn::Cpu | ThreadColumn::Waits => amount(value, units::time),
             _ => amount(value, units::short_size),
@@ -69,35 +70,35 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     describe(canvas, detail, state, data, &rows[state.threads.list.index]);
 }
 
-fn name(data: &Data, row: &ThreadRow, cells: u16) -> Phrase {
-    let branch = Phrase::new(text::cut_start(&row.branch, cells / 2), Ink::Rule);
-    let name = text::cut_middle(&data.row_name(row), cells.saturating_sub(branch.width()));
+fn name(data: &Data, row: &ThreadRow, cells: u16) -> Line<'static> {
+    let branch = text::cut_start(&row.branch, cells / 2);
+    let name = text::cut_middle(&data.row_name(row), cells.saturating_sub(text::width(&branch)));
     if row.thread.is_some() {
-        return branch.and(name, Ink::Plain);
+        return Ink::Rule.span(branch) + Ink::Plain.span(name);
     }
-    let arguments =
-        text::brief_command(data.recording.process(row.process).command.get(1..).unwrap_or_default());
-    branch
-        .and(name, Ink::Strong)
-        .and(if arguments.is_empty() { arguments } else { format!(" {arguments}") }, Ink::Faint)
+    let mut line = Ink::Rule.span(branch) + Ink::Strong.span(name);
+    if let [_, arguments @ ..] = &data.recording.process(row.process).command[..]
+        && !arguments.is_empty()
+    {
+        line += Ink::Faint.span(format!(" {}", text::brief_command(arguments)));
+    }
+    line
 }
 
-fn lifetime(clock: &Clock, row: &ThreadRow, data: &Data) -> Phrase {
-    let window = clock.ns(clock.window());
-    let end = if clock.whole().end == 1 { data.recording.duration_ns() } else { window.end };
-    let (length, columns) = ((end - window.start).max(1) as f64, f64::from(clock.columns));
+fn lifetime(row: &ThreadRow, window: &Range<u64>, cells: u16) -> Line<'static> {
+    let (length, columns) = ((window.end - window.start).max(1) as f64, f64::from(cells));
     let cell = |ns: u64| ((ns as f64 - window.start as f64) / length * columns).clamp(0.0, columns);
     let (first, last) =
         (cell(row.start_ns).floor() as usize, cell(row.end_ns.unwrap_or(u64::MAX)).ceil() as usize);
-    Phrase::plain(" ".repeat(first))
-        .and("━".repeat(last.saturating_sub(first)), if row.thread.is_some() { Ink::Rate } else { Ink::Heap })
+    let ink = if row.thread.is_some() { Ink::Rate } else { Ink::Heap };
+    ink.line(" ".repeat(first) + &"━".repeat(last.saturating_sub(first)))
 }
 
 fn describe(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, row: &ThreadRow) {
     let process = data.recording.process(row.process);
     let until = row.end_ns.map_or_else(|| "the end".into(), units::time);
-    let mut facts = vec![(Phrase::plain(format!("from {} to {until}", units::time(row.start_ns))), 9)];
-    let mut fact = |text: String, rank| facts.push((Phrase::plain(text), rank));
+    let mut facts = vec![(Ink::Plain.line(format!("from {} to {until}", units::time(row.start_ns))), 9)];
+    let mut fact = |text: String, rank| facts.push((Ink::Plain.line(text), rank));
     if let Some((waits, ns)) = row.waits.filter(|(waits, _)| *waits > 0) {
         let noun = if waits == 1 { "wait" } else { "waits" };
         fact(format!("{} {noun} took {}", units::count(waits), units::time(ns)), 7);
@@ -118,11 +119,13 @@ fn describe(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, row: &T
         }
         None => {
             process.labels.iter().for_each(|(key, value)| fact(format!("{key}={value}"), 2));
-            facts.extend(process.end_ns.map(|_| (ending(process.exit), 8)));
+            if process.end_ns.is_some() {
+                facts.push((ending(process.exit), 8));
+            }
             format!("process {} on {}", process.pid, process.host)
         }
     };
-    canvas.rule(area.row(0), &Phrase::new(title, Ink::Strong));
-    canvas.text(area.row(1).inset(2), &text::command_line(&process.command), Ink::Faint);
-    canvas.phrase(area.row(2).inset(2), &Phrase::fitted(facts, " · ", area.width.saturating_sub(4)));
+    let area = inset(canvas.rule(area, Ink::Strong.span(title)), 2);
+    let command = Ink::Faint.line(text::command_line(&process.command));
+    canvas.lines(area, [command, text::join_fitting(facts, " · ", area.width)]);
 }

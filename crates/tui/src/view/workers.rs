@@ -1,23 +1,26 @@
 //! The Threads tab of a job: its workers side by side, with a `*` on each figure that stands out.
 
-use heaplapse_analysis::{Worker, WorkerMetric, units};
-use ratatui::layout::Rect;
+use heaplapse_analysis::{Worker, WorkerMetric};
+use heaplapse_text::units;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
 
-use super::{amount, site_phrase};
+use super::{amount, site_line};
 use crate::data::Data;
 use crate::data::workers::WorkerColumn;
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::bars::bar;
-use crate::widgets::canvas::{Canvas, Cut, Phrase};
+use crate::widgets::canvas::{Canvas, inset};
 use crate::widgets::table::{Column, Table};
 
 pub(crate) const COLUMNS: [Column<WorkerColumn>; 9] = [
-    Column::text(WorkerColumn::Name, "WORKER", 12, 1, 9),
-    Column::text(WorkerColumn::Host, "HOST", 8, 1, 3),
+    Column::text(WorkerColumn::Name, "WORKER", 16, 9).stretching().rising(),
+    Column::text(WorkerColumn::Host, "HOST", 8, 3).stretching().rising(),
     Column::number(WorkerColumn::Metric(WorkerMetric::PeakBytes), "PEAK", 6, 8),
-    Column::text(WorkerColumn::Bar, "", 10, 1, 0),
+    Column::text(WorkerColumn::Bar, "", 10, 0).stretching(),
     Column::number(WorkerColumn::Metric(WorkerMetric::LeakedBytes), "AT END", 6, 7),
     Column::number(WorkerColumn::Metric(WorkerMetric::MaxRssBytes), "RSS", 6, 2),
     Column::number(WorkerColumn::Metric(WorkerMetric::Read), "READ", 6, 5),
@@ -25,34 +28,33 @@ pub(crate) const COLUMNS: [Column<WorkerColumn>; 9] = [
     Column::number(WorkerColumn::Metric(WorkerMetric::Cpu), "CPU", 7, 6),
 ];
 
-pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     let (workers, order) = (data.worker_rows(state), state.threads.worker_order);
     state.threads.list.index = state.selected_worker(&workers);
     let Some(selected) = workers.get(state.threads.list.index) else {
         return canvas.notice(area, "Fewer than two workers had started by this time.");
     };
-    describe(canvas, area.take_bottom((area.height / 3).min(6)), data, selected, state.whole_names);
+    let [area, detail] = Layout::vertical([Fill(1), Length((area.height / 3).min(6))]).areas(area);
+    describe(canvas, detail, data, selected, state.whole_names);
     let peak = |worker: &Worker| worker.value(WorkerMetric::PeakBytes).unwrap_or(0);
     let highest = workers.iter().map(peak).max().unwrap_or(0);
-    let sorted =
-        Some((order.by, order.inverted == matches!(order.by, WorkerColumn::Name | WorkerColumn::Host)));
-    Table { columns: &COLUMNS, rows: workers.len(), sorted, active: true }.draw(
+    Table::new(&COLUMNS, workers.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.threads.list,
         |row, column, cells| {
             let worker = &workers[row];
             match column {
-                WorkerColumn::Name => Phrase::new(
-                    text::cut_middle(&worker.name, cells),
-                    if worker.stands_out.is_empty() { Ink::Plain } else { Ink::Warning },
-                ),
-                WorkerColumn::Host => Phrase::new(text::cut_middle(&worker.host, cells), Ink::Faint),
-                WorkerColumn::Bar => Phrase::new(bar(peak(worker), highest, cells), Ink::Heap),
+                WorkerColumn::Name => {
+                    let ink = if worker.stands_out.is_empty() { Ink::Plain } else { Ink::Warning };
+                    ink.line(text::cut_middle(&worker.name, cells))
+                }
+                WorkerColumn::Host => Ink::Faint.line(text::cut_middle(&worker.host, cells)),
+                WorkerColumn::Bar => Ink::Heap.line(bar(peak(worker), highest, cells)),
                 WorkerColumn::Metric(metric) => {
                     let show = if metric == WorkerMetric::Cpu { units::time } else { units::short_size };
                     match worker.excess(metric) {
-                        Some(excess) => Phrase::new(format!("*{}", show(excess.value)), Ink::Warning),
+                        Some(excess) => Ink::Warning.line(format!("*{}", show(excess.value))),
                         None => amount(worker.value(metric), show),
                     }
                 }
@@ -61,31 +63,22 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     );
 }
 
-fn describe(canvas: &mut Canvas, mut area: Rect, data: &Data, worker: &Worker, whole: bool) {
+fn describe(canvas: &mut Canvas, area: Rect, data: &Data, worker: &Worker, whole: bool) {
     let labels: String = worker.labels.iter().map(|(key, value)| format!("  {key}={value}")).collect();
-    canvas.rule(
-        area.take_top(1),
-        &Phrase::new(worker.name.clone(), Ink::Strong)
-            .and(format!("  on {}{labels}", worker.host), Ink::Faint),
-    );
-    let area = area.inset(2);
-    let site = worker.site.map(|site| {
-        let lead = Phrase::new("the site that differs most: ", Ink::Faint);
-        let name = site_phrase(
-            &data.site_label(&data.recording, site.stack, whole),
-            area.width.saturating_sub(lead.width()),
-        );
-        lead.then(name)
-    });
-    let excesses = worker.stands_out.iter().map(|excess| {
-        let [value, typical] = [excess.value, excess.typical].map(|value| excess.metric.show(value));
-        Phrase::new("* ", Ink::Warning).and(
-            format!("{} {value}, against the others' median of {typical}", excess.metric.name()),
-            Ink::Plain,
-        )
-    });
-    let usual = worker.stands_out.is_empty().then(|| Phrase::new("It does not stand out.", Ink::Faint));
-    for (line, row) in site.into_iter().chain(excesses).chain(usual).zip(0..area.height) {
-        canvas.phrase(area.row(row), &line);
+    let title = Ink::Strong.span(&worker.name) + Ink::Faint.span(format!("  on {}{labels}", worker.host));
+    let area = inset(canvas.rule(area, title), 2);
+    let mut lines: Vec<Line> = Vec::new();
+    if let Some(site) = worker.site {
+        let label = data.site_label(&data.recording, site.stack, whole);
+        lines.push(site_line(Ink::Faint.span("the site that differs most: "), &label, area.width));
     }
+    for excess in &worker.stands_out {
+        let [value, typical] = [excess.value, excess.typical].map(|value| excess.metric.show(value));
+        let fact = format!("{} {value}, against the others' median of {typical}", excess.metric.name());
+        lines.push(Ink::Warning.span("* ") + Ink::Plain.span(fact));
+    }
+    if worker.stands_out.is_empty() {
+        lines.push(Ink::Faint.line("It does not stand out."));
+    }
+    canvas.lines(area, lines);
 }

@@ -25,7 +25,9 @@ pub(crate) fn sparkline(values: &[u64]) -> String {
 pub(crate) fn bar(value: u64, top: u64, cells: u16) -> String {
     let eighths = scaled(value, top, u32::from(cells) * 8) as usize;
     let mut bar = "█".repeat(eighths / 8);
-    bar.extend(Some(WIDENING[eighths % 8]).filter(|&end| end != ' '));
+    if eighths % 8 > 0 {
+        bar.push(WIDENING[eighths % 8]);
+    }
     bar
 }
 

@@ -1,75 +1,28 @@
-//! Drawing that clips instead of panicking, and that notes what a click on each place would mean.
-
-use std::borrow::Cow;
+//! The screen's buffer, and what a click on each place of it would mean.
 
 use ratatui::buffer::{Buffer, Cell};
-use ratatui::layout::Rect;
+use ratatui::layout::{Alignment, Constraint, Margin, Rect};
 use ratatui::style::Style;
+use ratatui::text::Line;
+use ratatui::widgets::{
+    Block, Borders, Scrollbar, ScrollbarOrientation, ScrollbarState, StatefulWidget, Widget,
+};
 
+use crate::keymap::Action;
 use crate::state::Target;
 use crate::text;
 use crate::theme::{Ink, Theme};
 
-/// A run of text in several inks.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Phrase(Vec<(Cow<'static, str>, Ink)>);
-
-impl Phrase {
-    pub(crate) fn new(text: impl Into<Cow<'static, str>>, ink: Ink) -> Self {
-        Self::default().and(text, ink)
-    }
-
-    pub(crate) fn plain(text: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(text, Ink::Plain)
-    }
-
-    pub(crate) fn and(mut self, text: impl Into<Cow<'static, str>>, ink: Ink) -> Self {
-        self.0.push((text.into(), ink));
-        self
-    }
-
-    pub(crate) fn then(mut self, more: Self) -> Self {
-        self.0.extend(more.0);
-        self
-    }
-
-    pub(crate) fn width(&self) -> u16 {
-        self.0.iter().fold(0, |sum, (piece, _)| sum.saturating_add(text::width(&text::visible(piece))))
-    }
-
-    /// Joins as many of `parts` as fit, in their order. Those of the lowest rank are left out first.
-    pub(crate) fn fitted(mut parts: Vec<(Self, u8)>, gap: &'static str, cells: u16) -> Self {
-        let widths =
-            keep_fitting(parts.iter().map(|(part, rank)| (part.width(), *rank)), text::width(gap), cells);
-        let mut kept = widths.into_iter();
-        parts.retain(|_| kept.next() == Some(true));
-        let parts = parts.into_iter().map(|(part, _)| part);
-        parts.reduce(|joined, part| joined.and(gap, Ink::Faint).then(part)).unwrap_or_default()
-    }
-}
-
-/// Which of some (width, rank) items fit in a row. At least one is kept.
-pub(crate) fn keep_fitting(items: impl Iterator<Item = (u16, u8)>, gap: u16, cells: u16) -> Vec<bool> {
-    let items: Vec<_> = items.map(|(width, rank)| (u32::from(width) + u32::from(gap), rank)).collect();
-    let mut order: Vec<_> = (0..items.len()).rev().collect();
-    order.sort_by_key(|&index| items[index].1);
-    order.pop();
-    let mut needed: u32 = items.iter().map(|(width, _)| width).sum();
-    let mut kept = vec![true; items.len()];
-    for index in order {
-        if needed > u32::from(cells) + u32::from(gap) {
-            needed -= items[index].0;
-            kept[index] = false;
-        }
-    }
-    kept
-}
-
 pub(crate) struct Canvas<'a> {
-    buffer: &'a mut Buffer,
+    pub(crate) buffer: &'a mut Buffer,
     pub(crate) theme: Theme,
     /// Later ones lie on top.
     pub(crate) targets: Vec<(Rect, Target)>,
+}
+
+/// `area` without `cells` on its left and on its right.
+pub(crate) fn inset(area: Rect, cells: u16) -> Rect {
+    area.inner(Margin::new(cells, 0))
 }
 
 impl<'a> Canvas<'a> {
@@ -90,10 +43,8 @@ impl<'a> Canvas<'a> {
     }
 
     pub(crate) fn mark(&mut self, x: u16, y: u16, glyph: char, ink: Ink) {
-        let style = self.theme.style(ink);
         if let Some(cell) = self.cell(x, y) {
-            cell.reset();
-            cell.set_char(glyph).set_style(style);
+            cell.set_char(glyph).set_style(Style::reset().patch(ink));
         }
     }
 
@@ -101,112 +52,76 @@ impl<'a> Canvas<'a> {
         area.positions().for_each(|at| self.mark(at.x, at.y, glyph, ink));
     }
 
-    pub(crate) fn paint(&mut self, area: Rect, style: Style) {
-        self.buffer.set_style(area, style);
+    /// Writes on the first row of `area`, from the left or the right, and returns what is left of that row.
+    pub(crate) fn line<'l>(&mut self, area: Rect, line: impl Into<Line<'l>>) -> Rect {
+        let line = text::fit(line.into(), area.width);
+        let taken = text::line_width(&line).min(area.width);
+        let x = if line.alignment == Some(Alignment::Right) { area.x } else { area.x + taken };
+        line.render(area, self.buffer);
+        Rect::new(x, area.y, area.width - taken, area.height.min(1))
     }
 
-    /// Writes on the first row of `area`, and returns what is left of that row.
-    pub(crate) fn text(&mut self, area: Rect, text: &str, ink: Ink) -> Rect {
-        let area = area.intersection(self.buffer.area);
-        if area.is_empty() {
-            return area;
+    /// Writes as many of `lines` as `area` has rows.
+    pub(crate) fn lines<'l>(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'l>>) {
+        for (row, line) in area.rows().zip(lines) {
+            self.line(row, line);
         }
-        let text = text::visible(text);
-        let text = text::cut_end(&text, area.width);
-        let style = Style::reset().patch(self.theme.style(ink));
-        let (end, _) = self.buffer.set_stringn(area.x, area.y, text, area.width.into(), style);
-        Rect::new(end, area.y, area.right() - end, 1)
     }
 
-    pub(crate) fn phrase(&mut self, area: Rect, phrase: &Phrase) -> Rect {
-        phrase.0.iter().fold(area, |rest, (piece, ink)| self.text(rest, piece, *ink))
-    }
-
-    /// Writes against the right edge, and returns what is left of the row.
-    pub(crate) fn phrase_right(&mut self, mut area: Rect, phrase: &Phrase) -> Rect {
-        let place = area.take_right(phrase.width());
-        self.phrase(place, phrase);
-        area
+    /// A [`line`](Self::line) that takes a click.
+    pub(crate) fn button<'l>(&mut self, area: Rect, line: impl Into<Line<'l>>, action: Action) -> Rect {
+        let rest = self.line(area, line);
+        let x = if rest.x == area.x { rest.right() } else { area.x };
+        self.target(Rect { x, width: area.width - rest.width, ..rest }, Target::Key(action));
+        rest
     }
 
     pub(crate) fn highlight(&mut self, area: Rect) {
-        let theme = self.theme;
         for at in area.positions() {
-            self.cell(at.x, at.y).into_iter().for_each(|cell| theme.highlight(cell));
+            if let Some(cell) = self.buffer.cell_mut(at) {
+                self.theme.highlight(cell);
+            }
         }
     }
 
-    /// Greys what is drawn, to set it behind a box.
+    /// Greys what is drawn.
     pub(crate) fn fade(&mut self, area: Rect) {
-        self.paint(area, Style::reset().patch(self.theme.style(Ink::Rule)));
+        self.buffer.set_style(area, Style::reset().patch(Ink::Rule));
     }
 
-    /// A line across `area` with a title set into it.
-    pub(crate) fn rule(&mut self, area: Rect, title: &Phrase) {
-        self.fill(area.row(0), '─', Ink::Rule);
-        if title.width() > 0 {
-            let rest = self.text(area.inset(1), " ", Ink::Plain);
-            let rest = self.phrase(rest, title);
-            self.text(rest, " ", Ink::Plain);
+    /// Draws the borders of `block` with `title` set into the upper one, and returns the inside.
+    pub(crate) fn block<'l>(&mut self, area: Rect, block: Block, title: impl Into<Line<'l>>) -> Rect {
+        let mut set = Ink::Rule.span("─") + Ink::Plain.span(" ");
+        set.extend(text::fit(title.into(), area.width.saturating_sub(2)));
+        let block = block.border_style(Ink::Rule).title(text::fit(set + Ink::Plain.span(" "), u16::MAX));
+        let inside = block.inner(area);
+        block.render(area, self.buffer);
+        inside
+    }
+
+    /// A line across the top of `area` with a title set into it. Returns the rows below.
+    pub(crate) fn rule<'l>(&mut self, area: Rect, title: impl Into<Line<'l>>) -> Rect {
+        self.block(area, Block::new().borders(Borders::TOP), title)
+    }
+
+    /// Shows on the right edge of `area` which of `rows` are in view from `top` on, unless all are.
+    pub(crate) fn scrollbar(&mut self, area: Rect, top: usize, rows: usize) {
+        let hidden = rows.saturating_sub(area.height.into());
+        if hidden > 0 && !area.is_empty() {
+            Scrollbar::new(ScrollbarOrientation::VerticalRight)
+                .begin_symbol(None)
+                .end_symbol(None)
+                .track_symbol(None)
+                .thumb_symbol("┃")
+                .thumb_style(Ink::Rule)
+                .render(area, self.buffer, &mut ScrollbarState::new(hidden + 1).position(top));
         }
     }
 
     /// Says, in the middle of `area`, why there is nothing else there.
     pub(crate) fn notice(&mut self, area: Rect, message: &str) {
         let lines = text::wrap(message, area.width.saturating_sub(2).min(72));
-        let top = area.height.saturating_sub(lines.len() as u16) / 2;
-        for (line, offset) in lines.into_iter().zip(top..area.height) {
-            let mut row = area.row(offset);
-            row.take_left(area.width.saturating_sub(text::width(line)) / 2);
-            self.text(row, line, Ink::Plain);
-        }
-    }
-}
-
-/// Layout by cutting pieces off a rectangle. A piece is never larger than what was there.
-pub(crate) trait Cut {
-    fn take_top(&mut self, rows: u16) -> Rect;
-    fn take_bottom(&mut self, rows: u16) -> Rect;
-    fn take_left(&mut self, cells: u16) -> Rect;
-    fn take_right(&mut self, cells: u16) -> Rect;
-    fn row(self, offset: u16) -> Rect;
-    /// Without `cells` on the left and on the right.
-    fn inset(self, cells: u16) -> Rect;
-}
-
-impl Cut for Rect {
-    fn take_top(&mut self, rows: u16) -> Rect {
-        let piece = Rect { height: rows.min(self.height), ..*self };
-        (self.y, self.height) = (piece.bottom(), self.height - piece.height);
-        piece
-    }
-
-    fn take_bottom(&mut self, rows: u16) -> Rect {
-        let height = rows.min(self.height);
-        self.height -= height;
-        Rect { y: self.bottom(), height, ..*self }
-    }
-
-    fn take_left(&mut self, cells: u16) -> Rect {
-        let piece = Rect { width: cells.min(self.width), ..*self };
-        (self.x, self.width) = (piece.right(), self.width - piece.width);
-        piece
-    }
-
-    fn take_right(&mut self, cells: u16) -> Rect {
-        let width = cells.min(self.width);
-        self.width -= width;
-        Rect { x: self.right(), width, ..*self }
-    }
-
-    fn row(mut self, offset: u16) -> Rect {
-        self.take_top(offset);
-        self.take_top(1)
-    }
-
-    fn inset(mut self, cells: u16) -> Rect {
-        self.take_left(cells);
-        self.take_right(cells);
-        self
+        let middle = area.centered_vertically(Constraint::Length(lines.len() as u16));
+        self.lines(middle, lines.into_iter().map(|line| Line::from(line).centered()));
     }
 }

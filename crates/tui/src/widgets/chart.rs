@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use heaplapse_analysis::units;
-use ratatui::layout::Rect;
-use ratatui::style::Color;
+use heaplapse_text::{axis, units};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style};
 
 use super::bars::{rising, scaled};
-use super::canvas::{Canvas, Cut, Phrase};
+use super::canvas::Canvas;
 use crate::text;
 use crate::theme::Ink;
 
@@ -35,7 +35,7 @@ impl Plot {
                 // A cell has two colours, so one that holds both edges shows the nearer picture.
                 if marked > 0 && whole == 8 && marked < 8 && theme.colour {
                     canvas.mark(x, y, rising(marked), part_ink);
-                    let behind = theme.style(whole_ink).fg.unwrap_or_default();
+                    let behind = Style::from(whole_ink).fg.unwrap_or_default();
                     canvas.cell(x, y).map(|cell| cell.set_bg(behind));
                 } else if marked * 2 > whole {
                     canvas.mark(x, y, rising(whole), part_ink);
@@ -86,13 +86,14 @@ impl Plot {
     }
 
     /// Labels the top and some round sizes in `gutter`, which lies to the left of the plot.
-    pub(crate) fn size_axis(&self, canvas: &mut Canvas, mut gutter: Rect) {
-        let line = gutter.take_right(1);
+    pub(crate) fn size_axis(&self, canvas: &mut Canvas, gutter: Rect) {
+        let [gutter, line] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(1)]).areas(gutter);
         canvas.fill(line, '│', Ink::Rule);
         let Some(last_row) = gutter.height.checked_sub(1) else { return };
         let mut tick = |row: u16, value: u64| {
-            canvas.phrase_right(gutter.row(row), &Phrase::new(round_size(value), Ink::Faint));
-            canvas.fill(line.row(row), '┤', Ink::Rule);
+            let y = gutter.y + row;
+            canvas.line(Rect { y, ..gutter }, Ink::Faint.line(units::round_size(value)).right_aligned());
+            canvas.mark(line.x, y, '┤', Ink::Rule);
         };
         tick(0, self.top);
         let step = (self.top / u64::from(gutter.height))
@@ -107,10 +108,6 @@ impl Plot {
             }
         }
     }
-}
-
-fn round_size(bytes: u64) -> String {
-    units::short_size(bytes).replace(".00", "").replace(".0K", "K").replace(".0M", "M").replace(".0G", "G")
 }
 
 /// Draws a thin glyph, and keeps the colour of a full block beneath it.
@@ -131,60 +128,15 @@ fn overlay(canvas: &mut Canvas, x: u16, y: u16, glyph: char, ink: Ink) {
 pub(crate) fn time_axis(canvas: &mut Canvas, area: Rect, span: Range<u64>) {
     canvas.fill(area, '─', Ink::Rule);
     let length = span.end.saturating_sub(span.start).max(1);
-    let step = round_step(length / u64::from(area.width / 10).max(3));
+    let step = axis::time_step(length / u64::from(area.width / 10).max(3));
     let mut free_from = 0;
     for at in (span.start.div_ceil(step)..=span.end / step).map(|steps| steps * step) {
         let column = (u128::from(at - span.start) * u128::from(area.width) / u128::from(length)) as u16;
-        let label = moment(at);
+        let label = units::moment(at);
         if column >= free_from && column + 1 + text::width(&label) <= area.width {
-            let mut place = area;
-            place.take_left(column);
-            let rest = canvas.text(place, if column == 0 { "" } else { "┴" }, Ink::Rule);
-            free_from = canvas.text(rest, &label, Ink::Faint).x - area.x + 1;
-        }
-    }
-}
-
-const SECOND: u64 = 1_000_000_000;
-
-/// The least round time that is no shorter than `ns`.
-fn round_step(ns: u64) -> u64 {
-    let decimal = (3..10).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
-    let clock = [10, 15, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200];
-    const DAY: u64 = 86_400 * SECOND;
-    let round = decimal.chain(clock.map(|seconds| seconds * SECOND)).find(|&step| step >= ns);
-    round.unwrap_or(ns.div_ceil(DAY).saturating_mul(DAY))
-}
-
-/// A time to the microsecond, as `--from` and `--to` read it: `250ms`, `1.5s`, `2m14.3s`, `3h`.
-pub(crate) fn moment(ns: u64) -> String {
-    let decimal = |value: u64, unit: u64, name: &str| {
-        let digits = unit.ilog10() as usize;
-        let text = format!("{}.{:0digits$}", value / unit, value % unit);
-        format!("{}{name}", text.trim_end_matches('0').trim_end_matches('.'))
-    };
-    let micros = ns / 1_000;
-    let (hours, minutes, rest) = (micros / 3_600_000_000, micros / 60_000_000 % 60, micros % 60_000_000);
-    if (1..1_000_000).contains(&micros) {
-        return decimal(micros, 1_000, "ms");
-    }
-    let hours = (hours > 0).then(|| format!("{hours}h"));
-    let minutes = (minutes > 0).then(|| format!("{minutes}m"));
-    let seconds = (rest > 0 || micros == 0).then(|| decimal(rest, 1_000_000, "s"));
-    [hours, minutes, seconds].into_iter().flatten().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_moment_reads_back_as_itself() {
-        let cases =
-            [(0, "0s"), (250, "250ms"), (1_500, "1.5s"), (134_300, "2m14.3s"), (10_800_100, "3h0.1s")];
-        for (ms, text) in cases {
-            assert_eq!(moment(ms * 1_000_000), text);
-            assert_eq!(units::parse_time(text).unwrap().as_millis(), u128::from(ms));
+            let place = Rect { x: area.x + column, width: area.width - column, ..area };
+            let tick = Ink::Rule.span(if column == 0 { "" } else { "┴" });
+            free_from = canvas.line(place, tick + Ink::Faint.span(label)).x - area.x + 1;
         }
     }
 }

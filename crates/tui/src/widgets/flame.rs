@@ -2,12 +2,13 @@
 
 use std::hash::BuildHasher;
 
+use heaplapse_analysis::after_namespace;
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use regex::Regex;
 use rustc_hash::FxBuildHasher;
 
-use super::canvas::{Canvas, Cut};
-use super::table::scrollbar;
+use super::canvas::{Canvas, inset};
 use crate::data::calltree::{CallTree, Label, Node, Weight};
 use crate::keymap::Action;
 use crate::state::{List, Target};
@@ -58,10 +59,9 @@ impl Flame<'_> {
         frames
     }
 
-    pub(crate) fn draw(&self, canvas: &mut Canvas, mut area: Rect, scroll: &mut List) {
-        let track = area.take_right(1);
-        area.take_left(1);
-        let frames = self.frames(area.width);
+    pub(crate) fn draw(&self, canvas: &mut Canvas, area: Rect, scroll: &mut List) {
+        let graph = inset(area, 1);
+        let frames = self.frames(graph.width);
         let levels = frames.iter().map(|(node, ..)| node.depth + 1).max().unwrap_or(0);
         // Some of the callees stay in view below the selection.
         for depth in
@@ -70,12 +70,13 @@ impl Flame<'_> {
             scroll.index = depth;
             scroll.scroll(levels, area.height.into());
         }
-        for (node, start, width) in frames.into_iter().filter(|(node, ..)| node.depth >= scroll.top) {
-            let mut place = area.row((node.depth - scroll.top).try_into().unwrap_or(u16::MAX));
-            place.take_left(start);
-            self.frame(canvas, place.take_left(width), node);
+        let rows: Vec<_> = graph.rows().collect();
+        for (node, start, width) in frames {
+            if let Some(row) = node.depth.checked_sub(scroll.top).and_then(|level| rows.get(level)) {
+                self.frame(canvas, Rect { x: row.x + start, width, ..*row }, node);
+            }
         }
-        scrollbar(canvas, track, scroll.top, levels);
+        canvas.scrollbar(area, scroll.top, levels);
     }
 
     fn frame(&self, canvas: &mut Canvas, place: Rect, node: Node) {
@@ -93,9 +94,9 @@ impl Flame<'_> {
             _ => "▏",
         };
         canvas.fill(place, if plain { '·' } else { ' ' }, Ink::Faint);
-        let rest = canvas.text(place, edge, Ink::Plain);
+        let rest = canvas.line(place, edge);
         if rest.width > 2 {
-            canvas.text(rest, &fit(name, rest.width), Ink::Plain);
+            canvas.line(rest, fit(name, rest.width));
         }
         let tint = match label {
             _ if matched => MATCHED,
@@ -104,43 +105,24 @@ impl Flame<'_> {
             None => UNCHANGED,
             Some(label) => code_tint(label),
         };
-        let theme = canvas.theme;
-        canvas.paint(
-            place,
-            if node == self.selected { theme.style(Ink::Selected).bold() } else { theme.tint(tint) },
-        );
-        canvas.target(
-            place,
-            if node == self.selected { Target::Key(Action::Enter) } else { Target::Frame(node) },
-        );
+        if node == self.selected {
+            canvas.buffer.set_style(place, Style::from(Ink::Selected).bold());
+            canvas.target(place, Target::Key(Action::Enter));
+        } else {
+            canvas.buffer.set_style(place, canvas.theme.tint(tint));
+            canvas.target(place, Target::Frame(node));
+        }
     }
 }
 
 /// Gives up the namespaces before any of the function's own name.
 fn fit(mut name: &str, cells: u16) -> String {
-    while let Some(rest) = after_namespace(name).filter(|_| text::width(name) > cells) {
+    while text::width(name) > cells
+        && let Some(rest) = after_namespace(name)
+    {
         name = rest;
     }
-    if cells < 12 { text::cut_end(name, cells).into_owned() } else { text::cut_middle(name, cells) }
-}
-
-/// What follows the first `::` outside any brackets. One inside them belongs to another name.
-fn after_namespace(name: &str) -> Option<&str> {
-    // So does one in the type that a conversion operator is named after.
-    if name.starts_with("operator ") {
-        return None;
-    }
-    let mut depth = 0usize;
-    for (at, c) in name.char_indices() {
-        match c {
-            '<' | '(' | '[' | '{' => depth += 1,
-            '>' if name[..at].ends_with('-') => {}
-            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
-            ':' if depth == 0 && name[at..].starts_with("::") => return Some(&name[at + 2..]),
-            _ => {}
-        }
-    }
-    None
+    if cells < 12 { text::cut_end(name, cells) } else { text::cut_middle(name, cells) }
 }
 
 fn code_tint(label: &Label) -> u8 {

@@ -1,71 +1,92 @@
-//! The one table: it drops columns to fit, scrolls, and asks only for the cells that show.
+//! The one table. It drops columns to fit, and hands ratatui's table only the rows that show.
 
-use ratatui::layout::Rect;
+use ratatui::layout::{Alignment, Constraint, Layout, Rect};
+use ratatui::text::Line;
+use ratatui::widgets::{self, Row, StatefulWidget, TableState};
 
-use super::canvas::{Canvas, Cut, Phrase, keep_fitting};
+use super::canvas::Canvas;
 use crate::keymap::Action;
-use crate::state::{List, Target};
+use crate::state::{List, Order, Target};
+use crate::text;
 use crate::theme::Ink;
 
 const GAP: u16 = 2;
+/// Stands before the selected row.
+const POINTER: &str = "▶ ";
+/// The column that orders the rows outranks all but their names.
+const SORTED_RANK: u8 = 8;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Column<C> {
     pub(crate) id: C,
     title: &'static str,
     width: u16,
-    /// Its share of the width that is left over.
-    stretch: u16,
-    right_aligned: bool,
     /// The lowest go first on a narrow screen.
     rank: u8,
+    alignment: Alignment,
+    stretches: bool,
+    rises: bool,
 }
 
-impl<C> Column<C> {
+impl<C: Copy> Column<C> {
     pub(crate) const fn number(id: C, title: &'static str, width: u16, rank: u8) -> Self {
-        Self { id, title, width, stretch: 0, right_aligned: true, rank }
+        Self { id, title, width, rank, alignment: Alignment::Right, stretches: false, rises: false }
     }
 
-    pub(crate) const fn text(id: C, title: &'static str, width: u16, stretch: u16, rank: u8) -> Self {
-        Self { id, title, width, stretch, right_aligned: false, rank }
+    pub(crate) const fn text(id: C, title: &'static str, width: u16, rank: u8) -> Self {
+        Self { alignment: Alignment::Left, ..Self::number(id, title, width, rank) }
+    }
+
+    /// It shares in the width that is left over.
+    pub(crate) const fn stretching(self) -> Self {
+        Self { stretches: true, ..self }
+    }
+
+    /// Sorting by it puts the least first.
+    pub(crate) const fn rising(self) -> Self {
+        Self { rises: true, ..self }
+    }
+
+    fn constraint(&self) -> Constraint {
+        if self.stretches { Constraint::Min(self.width) } else { Constraint::Length(self.width) }
     }
 }
 
 pub(crate) struct Table<'a, C> {
-    pub(crate) columns: &'a [Column<C>],
-    pub(crate) rows: usize,
-    /// The column that orders the rows, and whether the largest comes first.
-    pub(crate) sorted: Option<(C, bool)>,
-    /// An inactive table takes no clicks and shows its selection quietly.
-    pub(crate) active: bool,
+    columns: &'a [Column<C>],
+    rows: usize,
+    order: Option<Order<C>>,
+    active: bool,
 }
 
-impl<C: Copy + PartialEq> Table<'_, C> {
-    /// Where each column that fits lies within `area`, with its index.
-    pub(crate) fn layout(&self, mut area: Rect) -> Vec<(usize, Rect)> {
-        area.take_left(2);
-        area.take_right(1);
-        let rank =
-            |column: &Column<C>| if self.is_sorted_by(column) { 8.max(column.rank) } else { column.rank };
-        let kept =
-            keep_fitting(self.columns.iter().map(|column| (column.width, rank(column))), GAP, area.width);
-        let shown = || self.columns.iter().enumerate().filter(|(index, _)| kept[*index]);
-        let mut spare =
-            (area.width + GAP).saturating_sub(shown().map(|(_, column)| column.width + GAP).sum());
-        let mut shares: u16 = shown().map(|(_, column)| column.stretch).sum();
-        let place = |(index, column): (usize, &Column<C>)| {
-            let extra =
-                (u32::from(spare) * u32::from(column.stretch)).checked_div(shares.into()).unwrap_or(0);
-            (spare, shares) = (spare - extra as u16, shares - column.stretch);
-            let place = area.take_left(column.width + extra as u16);
-            area.take_left(GAP);
-            (index, place)
-        };
-        shown().map(place).collect()
+impl<'a, C: Copy + PartialEq> Table<'a, C> {
+    pub(crate) fn new(columns: &'a [Column<C>], rows: usize) -> Self {
+        Self { columns, rows, order: None, active: true }
     }
 
-    fn is_sorted_by(&self, column: &Column<C>) -> bool {
-        self.sorted.is_some_and(|(id, _)| id == column.id)
+    pub(crate) fn sorted(self, order: impl Into<Option<Order<C>>>) -> Self {
+        Self { order: order.into(), ..self }
+    }
+
+    /// An inactive table takes no clicks and shows its selection quietly.
+    pub(crate) fn active(self, active: bool) -> Self {
+        Self { active, ..self }
+    }
+
+    fn order_by(&self, column: &Column<C>) -> Option<Order<C>> {
+        self.order.filter(|order| order.by == column.id)
+    }
+
+    /// Each column that fits, and where it lies within `area`.
+    pub(crate) fn layout(&self, area: Rect) -> Vec<(Column<C>, Rect)> {
+        let margins = [Constraint::Length(text::width(POINTER)), Constraint::Fill(1), Constraint::Length(1)];
+        let [_, area, _] = Layout::horizontal(margins).areas(area);
+        let columns = text::keep_fitting(self.columns.to_vec(), GAP, area.width, |column| {
+            let least = if self.order_by(column).is_some() { SORTED_RANK } else { 0 };
+            (column.width, column.rank.max(least))
+        });
+        let places = Layout::horizontal(columns.iter().map(Column::constraint)).spacing(GAP).split(area);
+        columns.into_iter().zip(places.iter().copied()).collect()
     }
 
     /// `cell` is given a row, a column and its width.
@@ -74,62 +95,80 @@ impl<C: Copy + PartialEq> Table<'_, C> {
         canvas: &mut Canvas,
         area: Rect,
         list: &mut List,
-        mut cell: impl FnMut(usize, C, u16) -> Phrase,
+        mut cell: impl FnMut(usize, C, u16) -> Line<'static>,
     ) {
-        let places = self.layout(area);
-        let put = |canvas: &mut Canvas, place, column: &Column<C>, phrase: &Phrase| match column.right_aligned
+        let columns = self.layout(area);
+        let [head, body] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
+        let shown = list.scroll(self.rows, body.height.into());
+        let rows = shown.clone().map(|row| {
+            Row::new(columns.iter().map(|(column, place)| {
+                text::fit(cell(row, column.id, place.width), place.width).alignment(column.alignment)
+            }))
+        });
+        widgets::Table::new(rows, columns.iter().map(|(_, place)| place.width))
+            .column_spacing(GAP)
+            .highlight_symbol(Ink::Faint.span(POINTER))
+            .render(body, canvas.buffer, &mut TableState::new().with_selected(list.index - list.top));
+        for (column, place) in &columns {
+            self.draw_title(canvas, place.intersection(head), column);
+        }
+        if self.active {
+            let beside_scrollbar = Rect { width: body.width.saturating_sub(1), ..body };
+            shown.zip(beside_scrollbar.rows()).for_each(|(row, place)| selectable(canvas, place, row, list));
+        }
+        canvas.scrollbar(body, list.top, self.rows);
+    }
+
+    fn draw_title(&self, canvas: &mut Canvas, place: Rect, column: &Column<C>) {
+        let index = self.columns.iter().position(|other| other.id == column.id);
+        if let Some(index) = index
+            && self.active
+            && self.order.is_some()
         {
-            true => canvas.phrase_right(place, phrase),
-            false => canvas.phrase(place, phrase),
+            canvas.target(place, Target::Key(Action::SortBy(index)));
+        }
+        let Some(order) = self.order_by(column) else {
+            canvas.line(place, Ink::Faint.line(column.title).alignment(column.alignment));
+            return;
         };
-        for &(index, place) in &places {
-            let column = &self.columns[index];
-            let mut place = place.row(0);
-            if self.active && self.sorted.is_some() {
-                canvas.target(place, Target::Key(Action::SortBy(index)));
-            }
-            let title = match self.sorted.filter(|_| self.is_sorted_by(column)) {
-                None => Phrase::new(column.title, Ink::Faint),
-                Some((_, descending)) => {
-                    let arrow = Phrase::new(if descending { "▼" } else { "▲" }, Ink::Key);
-                    let title = Phrase::new(column.title, Ink::Strong);
-                    (place.x, place.width) = (place.x.saturating_sub(1), place.width + 1);
-                    arrow.then(title)
-                }
-            };
-            put(canvas, place, column, &title);
-        }
-        let mut body = area;
-        body.take_top(1);
-        for (row, offset) in list.scroll(self.rows, body.height.into()).zip(1..) {
-            for &(index, place) in &places {
-                let column = &self.columns[index];
-                put(canvas, place.row(offset), column, &cell(row, column.id, place.width));
-            }
-            let mut line = area.row(offset);
-            line.take_right(1);
-            if row == list.index {
-                canvas.text(line, "▶", Ink::Faint);
-            }
-            if self.active {
-                canvas.target(
-                    line,
-                    Target::Key(if row == list.index { Action::Enter } else { Action::Select(row) }),
-                );
-                if row == list.index {
-                    canvas.highlight(line);
-                }
-            }
-        }
-        scrollbar(canvas, body.take_right(1), list.top, self.rows);
+        let arrow = Ink::Key.span(if order.inverted == column.rises { "▼" } else { "▲" });
+        // The arrow may hang into the gap, so that the title stays over its column.
+        let place = Rect { x: place.x.saturating_sub(1), width: place.width + 1, ..place };
+        canvas.line(place, (arrow + Ink::Strong.span(column.title)).alignment(column.alignment));
     }
 }
 
-pub(crate) fn scrollbar(canvas: &mut Canvas, mut track: Rect, top: usize, rows: usize) {
-    let height = usize::from(track.height);
-    if rows > height && height > 0 {
-        let length = (height * height / rows).max(1);
-        track.take_top(((height - length) * top).div_ceil(rows - height) as u16);
-        canvas.fill(track.take_top(length as u16), '┃', Ink::Rule);
+/// Makes a click on `place` select row `index` of `list`, or open it if it is selected already.
+pub(crate) fn selectable(canvas: &mut Canvas, place: Rect, index: usize, list: &List) {
+    if index == list.index {
+        canvas.highlight(place);
+        canvas.target(place, Target::Key(Action::Enter));
+    } else {
+        canvas.target(place, Target::Key(Action::Select(index)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::buffer::Buffer;
+
+    use super::*;
+    use crate::theme::Theme;
+
+    #[test]
+    fn only_the_cells_that_show_are_asked_for() {
+        let columns =
+            [Column::number('a', "A", 8, 2), Column::number('b', "B", 8, 1), Column::text('c', "C", 8, 3)];
+        let (area, mut list, mut asked) = (Rect::new(0, 0, 24, 3), List::default(), Vec::new());
+        list.index = 999_999;
+        let mut buffer = Buffer::empty(area);
+        let mut canvas = Canvas::new(&mut buffer, Theme { colour: true, unicode: true });
+        Table::new(&columns, 1_000_000).draw(&mut canvas, area, &mut list, |row, column, _| {
+            asked.push((row, column));
+            Line::from(row.to_string())
+        });
+        assert_eq!(asked, [(999_998, 'a'), (999_998, 'c'), (999_999, 'a'), (999_999, 'c')]);
+        let last: String = buffer.content[48..].iter().map(|cell| cell.symbol()).collect();
+        assert_eq!(last, "▶   999999  999999     ┃");
     }
 }

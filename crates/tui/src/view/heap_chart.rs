@@ -1,0 +1,182 @@
+//! The Timeline tab's chart: the heap with the selected site in it, other memory, and rates.
+
+use std::ops::Range;
+
+use heaplapse_analysis::{Memory, Point};
+use heaplapse_text::units;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::Line;
+
+use super::amount;
+use super::strips::{self, Band, series};
+use crate::data::Data;
+use crate::data::series::{rate, show_rate};
+use crate::state::State;
+use crate::theme::Ink;
+use crate::widgets::canvas::Canvas;
+
+const GUTTER: u16 = 8;
+const LEGEND: u16 = 19;
+/// Other memory shares the heap's chart if it runs above it, but no more than this many times.
+const MOST_SQUASHED: u64 = 2;
+
+/// Memory other than the heap.
+struct Level {
+    name: &'static str,
+    ink: Ink,
+    bytes: fn(&Point) -> Option<u64>,
+}
+
+const LEVELS: [Level; 2] = [
+    Level { name: "RSS", ink: Ink::Resident, bytes: |point| point.rss_bytes },
+    Level { name: "mapped", ink: Ink::Mapped, bytes: |point| Some(point.mapped_bytes) },
+];
+
+/// Something that is shown for each second.
+struct Rate {
+    name: &'static str,
+    ink: Ink,
+    amount: fn(&Point) -> u64,
+    unit: fn(u64) -> String,
+}
+
+const ALLOCATIONS: Rate =
+    Rate { name: "allocs", ink: Ink::Rate, amount: |point| point.allocations, unit: units::count };
+const IO: Rate =
+    Rate { name: "I/O", ink: Ink::Read, amount: |point| point.io.total().bytes(), unit: units::size };
+
+/// A row of its own below the heap.
+enum Strip {
+    Level(Level),
+    Rate(Rate),
+}
+
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
+    let band = Band::new(area, GUTTER, if area.width >= 70 { LEGEND } else { 1 });
+    state.clock.columns = band.plot.width;
+    let points = data.timeline(state);
+    let seen = data.usage(&state.scope(), Memory::Heap).seen;
+    let heap = series(&points, |point| point.peak_bytes);
+    let heap_top = heap.iter().copied().max().unwrap_or(0);
+
+    let (mut lines, mut strips, mut top) = (Vec::new(), Vec::new(), heap_top);
+    for level in LEVELS {
+        let Some(highest @ 1..) = points.iter().filter_map(level.bytes).max() else { continue };
+        if !seen || (heap_top..=heap_top.saturating_mul(MOST_SQUASHED)).contains(&highest) {
+            top = top.max(highest);
+            lines.push(level);
+        } else {
+            strips.push(Strip::Level(level));
+        }
+    }
+    if seen {
+        strips.push(Strip::Rate(ALLOCATIONS));
+    }
+    if data.recording.header().measured.io {
+        strips.push(Strip::Rate(IO));
+    }
+    strips.truncate(area.height.saturating_sub(5).into());
+    let [chart, axis, below] =
+        Layout::vertical([Fill(1), Length(1), Length(strips.len() as u16)]).areas(area);
+
+    let chart = band.within(chart);
+    let plot = chart.plot(state, top);
+    let held = held_by_site(state, data);
+    plot.size_axis(canvas, chart.gutter);
+    plot.fill(canvas, &heap, held.as_deref(), Ink::Heap);
+    for level in &lines {
+        plot.line(canvas, &points.iter().map(level.bytes).collect::<Vec<_>>(), level.ink);
+    }
+    chart.finish(canvas, state, &plot);
+    band.within(axis).time_axis(canvas, state, data);
+
+    let now = data.as_one_point(&state.scope_of(described(state)));
+    legend(canvas, chart.legend, state, data, &now, held.as_deref(), &lines);
+    for (strip, row) in strips.iter().zip(below.rows()) {
+        strip.draw(canvas, &band.within(row), state, &points, &now);
+    }
+}
+
+/// The intervals that the legend is about: the cursor's, or what shows of the scope, or else the window.
+fn described(state: &State) -> Range<u64> {
+    let (window, selected) = (state.clock.window(), state.clock.selected());
+    let shown = window.start.max(selected.start)..window.end.min(selected.end);
+    match state.clock.moment() {
+        Some(cursor) => cursor..cursor + 1,
+        None if shown.is_empty() => window,
+        None => shown,
+    }
+}
+
+/// The most that the selected site held under each cell.
+fn held_by_site(state: &State, data: &Data) -> Option<Vec<u64>> {
+    if !data.has_stacks() {
+        return None;
+    }
+    let table = data.site_table(state);
+    let (group, _) = table.selected(state)?;
+    let mut held = data.site_timeline(state, &group.stacks);
+    let usage = data.usage(&state.scope(), Memory::Heap);
+    if usage.processes.len() == 1 {
+        // The one moment between intervals' ends at which a site's share is known.
+        for cell in state.clock.cells(state.clock.ending_at(usage.peak_ns)).map(usize::from) {
+            held[cell] = held[cell].max(group.peak_bytes);
+        }
+    }
+    Some(held)
+}
+
+fn legend(
+    canvas: &mut Canvas,
+    area: Rect,
+    state: &State,
+    data: &Data,
+    now: &Point,
+    held: Option<&[u64]>,
+    lines: &[Level],
+) {
+    let at_cursor = state.clock.moment().is_some();
+    let seen = data.usage(&state.scope(), Memory::Heap).seen;
+    let name = |glyph, ink: Ink, name| ink.span(glyph) + Ink::Plain.span(name);
+    let size = |bytes| amount(bytes, units::size);
+
+    let heap_glyph = if canvas.theme.colour || held.is_none() { "■ " } else { "░ " };
+    let heap = if at_cursor { now.live_bytes } else { now.peak_bytes };
+    let mut keys = vec![(name(heap_glyph, Ink::Heap, "heap"), size(seen.then_some(heap)))];
+    if now.peak_bytes > heap.saturating_add(heap / 10) {
+        keys.push((Ink::Faint.line("  up to"), size(Some(now.peak_bytes))));
+    }
+    if let Some(held) = held {
+        let bytes = match at_cursor {
+            true => data.site_table(state).selected(state).map(|(_, counters)| counters.live_bytes),
+            false => state.clock.cells(described(state)).map(|cell| held[usize::from(cell)]).max(),
+        };
+        keys.push((name("■ ", Ink::Site, "site"), size(bytes)));
+    }
+    keys.extend(lines.iter().map(|level| (name("─ ", level.ink, level.name), size((level.bytes)(now)))));
+    if keys.len() < area.height.into() {
+        let highest = if state.clock.is_zoomed() { "highest in view" } else { "highest" };
+        keys.insert(0, (Ink::Faint.line(if at_cursor { "at the cursor" } else { highest }), Line::default()));
+    }
+    for (row, (name, value)) in area.rows().zip(keys) {
+        strips::key(canvas, row, name, value);
+    }
+}
+
+impl Strip {
+    fn draw(&self, canvas: &mut Canvas, band: &Band, state: &State, points: &[Point], now: &Point) {
+        let (summary, value) = match self {
+            Self::Level(Level { name, ink, bytes }) => {
+                band.strip(canvas, state, name, &series(points, |point| bytes(point).unwrap_or(0)), *ink);
+                ("max", amount(bytes(now), units::size))
+            }
+            Self::Rate(Rate { name, ink, amount: of, unit }) => {
+                band.strip(canvas, state, name, &series(points, |point| rate(point, of(point))), *ink);
+                ("mean", amount(Some(rate(now, of(now))), |rate| show_rate(rate, *unit)))
+            }
+        };
+        let summary = if state.clock.moment().is_some() { "" } else { summary };
+        band.strip_key(canvas, Ink::Faint.line(summary), value);
+    }
+}
