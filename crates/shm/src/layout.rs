@@ -2,6 +2,8 @@
 
 use core::sync::atomic::AtomicU64;
 
+use crate::counters::ThreadCounters;
+
 /// A type that may be laid over any shared bytes.
 ///
 /// # Safety
@@ -59,9 +61,9 @@ pub struct LastUsage {
     pub major_faults: AtomicU64,
     pub rss_bytes: AtomicU64,
     pub max_rss_bytes: AtomicU64,
-    /// The calling thread's counters, the recorder's own reads included, in the order of
-    /// [`crate::slot::Usage::counters`]. They live on in the next image.
-    pub thread: [AtomicU64; 7],
+    /// The calling thread's [`ThreadCounters`], the recorder's own reads included. They live on in
+    /// the next image.
+    pub thread: [AtomicU64; ThreadCounters::WORDS],
 }
 
 /// What a guest would have said in its [`crate::note::Note::Hello`].
@@ -89,6 +91,10 @@ pub mod flag {
     pub const PYMALLOC: u64 = 1 << 5;
     /// The C library's stream tables could not be patched.
     pub const STDIO_UNSEEN: u64 = 1 << 6;
+    /// Hooks were called while the loader was still relocating, and not counted.
+    pub const EARLY_CALLS: u64 = 1 << 12;
+    /// A deep-bound plugin calls past the recorder.
+    pub const PLUGIN_UNSEEN: u64 = 1 << 13;
 }
 
 /// One writer's logs. A lane serves one thread at a time.

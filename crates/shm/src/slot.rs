@@ -5,6 +5,8 @@
 
 use core::sync::atomic::AtomicU64;
 
+use crate::counters::{ThreadCounters, Transfers};
+
 pub const SLOT_WORDS: usize = 8;
 pub type RawSlot = [AtomicU64; SLOT_WORDS];
 
@@ -90,6 +92,13 @@ pub struct Io {
     pub write_calls: u64,
 }
 
+impl Io {
+    pub fn transfers(&self) -> Transfers {
+        let Self { read, read_calls, written, write_calls, .. } = *self;
+        Transfers { read, read_calls, written, write_calls }
+    }
+}
+
 /// A range that was mapped or unmapped. These are not summed, since only the collector knows whose
 /// pages an unmap hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,9 +119,7 @@ pub struct Mapping {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub thread: u32,
-    /// CPU nanoseconds, voluntary and involuntary switches, bytes read, read calls, bytes written,
-    /// write calls. 0 where unknown.
-    pub counters: [u64; 7],
+    pub counters: ThreadCounters,
 }
 
 /// The bucket of `heaplapse_format::Bucket`, which the recorder cannot link.
@@ -149,37 +156,42 @@ impl Slot {
                 let key = m.site.map_or(key(UNMAP, 0, 0), |site| key(MAP, site, 0));
                 [key, m.sequence, m.start, m.length, m.moved_from, m.moved_at, 0, 0]
             }
-            Self::Usage(Usage { thread, counters: [a, b, c, d, e, f, g] }) => {
+            Self::Usage(Usage { thread, counters }) => {
+                let [a, b, c, d, e, f, g] = counters.to_words();
                 [key(USAGE, 0, thread), a, b, c, d, e, f, g]
             }
         }
     }
 
-    /// What has been added since the slot was `earlier`. `None` for the kinds that never change.
+    /// What has been added since the slot was `earlier`. `None` if it cannot have been that: it counts
+    /// something else, has fallen, or is of a kind that never changes.
     pub fn since(self, earlier: Self) -> Option<Self> {
+        if self.encode()[0] != earlier.encode()[0] {
+            return None;
+        }
         Some(match (self, earlier) {
             (Self::Turn(now), Self::Turn(then)) => Self::Turn(Turn {
                 max_live: if now.max_live > then.max_live { now.max_live } else { 0 },
-                waits: now.waits.wrapping_sub(then.waits),
-                wait_ns: now.wait_ns.wrapping_sub(then.wait_ns),
+                waits: now.waits.checked_sub(then.waits)?,
+                wait_ns: now.wait_ns.checked_sub(then.wait_ns)?,
                 ..now
             }),
             (Self::Heap(now), Self::Heap(then)) => Self::Heap(Heap {
-                temporary: now.temporary.wrapping_sub(then.temporary),
-                allocations: now.allocations.wrapping_sub(then.allocations),
-                allocated_bytes: now.allocated_bytes.wrapping_sub(then.allocated_bytes),
-                frees: now.frees.wrapping_sub(then.frees),
-                freed_bytes: now.freed_bytes.wrapping_sub(then.freed_bytes),
+                temporary: now.temporary.checked_sub(then.temporary)?,
+                allocations: now.allocations.checked_sub(then.allocations)?,
+                allocated_bytes: now.allocated_bytes.checked_sub(then.allocated_bytes)?,
+                frees: now.frees.checked_sub(then.frees)?,
+                freed_bytes: now.freed_bytes.checked_sub(then.freed_bytes)?,
                 net_at_peak: now
                     .net_at_peak
                     .wrapping_sub(then.allocated_bytes.wrapping_sub(then.freed_bytes) as i64),
                 ..now
             }),
             (Self::Io(now), Self::Io(then)) => Self::Io(Io {
-                read: now.read.wrapping_sub(then.read),
-                read_calls: now.read_calls.wrapping_sub(then.read_calls),
-                written: now.written.wrapping_sub(then.written),
-                write_calls: now.write_calls.wrapping_sub(then.write_calls),
+                read: now.read.checked_sub(then.read)?,
+                read_calls: now.read_calls.checked_sub(then.read_calls)?,
+                written: now.written.checked_sub(then.written)?,
+                write_calls: now.write_calls.checked_sub(then.write_calls)?,
                 ..now
             }),
             _ => return None,
@@ -218,7 +230,10 @@ impl Slot {
                 moved_from: d,
                 moved_at: e,
             }),
-            USAGE => Self::Usage(Usage { thread: high, counters: [a, b, c, d, e, f, g] }),
+            USAGE => Self::Usage(Usage {
+                thread: high,
+                counters: ThreadCounters::from_words([a, b, c, d, e, f, g]),
+            }),
             _ => return None,
         })
     }

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use toml::de::{DeTable, DeValue};
 
-use super::options::{self, Args, nearest};
-use super::repeat;
+use super::options::Args;
+use super::values::{self, nearest};
 use crate::debug_files::parse_folder;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -19,17 +19,17 @@ type Setter = fn(&mut Args, &Value<'_>) -> anyhow::Result<()>;
 /// A key is its flag's name. A flag `--no-x` is `x = false`, and `no-x = true` too.
 const KEYS: &[(&str, Setter)] = &[
     ("output", |args, value| set(&mut args.output, Some(value.path()?.into()))),
-    ("interval", |args, value| set(&mut args.interval, Some(options::parse_interval(&value.text()?)?))),
-    ("duration", |args, value| set(&mut args.duration, Some(options::parse_duration(&value.text()?)?))),
+    ("interval", |args, value| set(&mut args.interval, Some(values::parse_interval(&value.text()?)?))),
+    ("duration", |args, value| set(&mut args.duration, Some(values::parse_duration(&value.text()?)?))),
     ("max-file-size", |args, value| {
-        set(&mut args.max_file_size, Some(options::parse_file_size(&value.text()?)?))
+        set(&mut args.max_file_size, Some(values::parse_file_size(&value.text()?)?))
     }),
-    ("max-stacks", |args, value| set(&mut args.max_stacks, Some(options::parse_max_stacks(&value.text()?)?))),
-    ("repeat", |args, value| set(&mut args.repeat, Some(repeat::parse_runs(&value.text()?)?))),
-    ("warmup", |args, value| set(&mut args.warmup, Some(repeat::parse_warmups(&value.text()?)?))),
-    ("mode", |args, value| set(&mut args.mode, Some(options::parse_mode(&value.text()?)?))),
+    ("max-stacks", |args, value| set(&mut args.max_stacks, Some(values::parse_max_stacks(&value.text()?)?))),
+    ("repeat", |args, value| set(&mut args.repeat, Some(values::parse_runs(&value.text()?)?))),
+    ("warmup", |args, value| set(&mut args.warmup, Some(values::parse_warmups(&value.text()?)?))),
+    ("mode", |args, value| set(&mut args.mode, Some(values::parse_mode(&value.text()?)?))),
     ("label", |args, value| set(&mut args.labels, value.labels()?)),
-    ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| options::parse_io_path(&it.path()?))?)),
+    ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| values::parse_io_path(&it.path()?))?)),
     ("debug-dir", |args, value| set(&mut args.debug_dirs, value.each(|it| parse_folder(&it.path()?))?)),
     ("quiet", |args, value| set(&mut args.quiet, value.switch()?)),
     ("follow", |args, value| set(&mut args.no_follow, !value.switch()?)),
@@ -48,7 +48,16 @@ fn set<T>(field: &mut T, value: T) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(super) fn read(path: &Path) -> anyhow::Result<Args> {
+/// Fills in what the flags leave open from the config file, if there is one.
+pub(super) fn complete(mut flags: Args) -> anyhow::Result<Args> {
+    let from_env = || std::env::var_os("HEAPLAPSE_CONFIG").filter(|path| !path.is_empty());
+    match flags.config.take().or_else(|| from_env().map(PathBuf::from)) {
+        Some(path) => Ok(flags.over(read(&path)?)),
+        None => Ok(flags),
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Args> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -113,21 +122,14 @@ fn find_key(written: &str) -> anyhow::Result<(&'static str, Setter, bool)> {
 
 /// UTF-8, or UTF-16 as Windows writes it, with `\n` for every kind of line end.
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| (1, anyhow!("the file is not valid UTF-16")))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let sound = &bytes[..error.utf8_error().valid_up_to()];
-            (
-                sound.split(|&byte| byte == b'\n').count(),
-                anyhow!("this is not UTF-8 text; save the file as UTF-8"),
-            )
-        })?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // A line end that a Unix tool has added to UTF-16 is half a character.
+    let has_odd_byte = encoding != encoding_rs::UTF_8 && bytes.len() % 2 == 1;
+    let text = text.strip_suffix(char::REPLACEMENT_CHARACTER).filter(|_| has_odd_byte).unwrap_or(&text);
+    if is_malformed && let Some((sound, _)) = text.split_once(char::REPLACEMENT_CHARACTER) {
+        let line = sound.split('\n').count();
+        return Err((line, anyhow!("this is not {} text; save the file as UTF-8", encoding.name())));
+    }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -204,7 +206,7 @@ impl<'a> Value<'a> {
 
     fn labels(&self) -> anyhow::Result<Vec<(String, String)>> {
         let DeValue::Table(table) = self.toml else {
-            return self.each(|item| options::parse_label(&item.text()?));
+            return self.each(|item| values::parse_label(&item.text()?));
         };
         let label = |key: &str, value| {
             ensure!(!key.trim().is_empty(), "a label's key is empty");
@@ -218,9 +220,11 @@ impl<'a> Value<'a> {
 mod tests {
     use std::time::Duration;
 
-    use heaplapse_format::Mode;
+    use clap::Parser;
+    use heaplapse_format::{Measured, Mode};
 
     use super::*;
+    use crate::record::settings::Settings;
 
     #[test]
     fn files_are_read_as_people_type_them() {
@@ -229,6 +233,8 @@ mod tests {
         for bytes in [
             tidy.as_bytes(),
             &utf16,
+ &[&utf16[..], b"\n"].concat(),
+ &format!("\u{feff}{tidy}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>(),
             tidy.replace(' ', "\u{a0}").as_bytes(),
             format!("\u{feff}{}", tidy.replace('\n', "\r\n")).as_bytes(),
             b"interval = 100 ms # fine\nmax_file_size=64M\nMode = Sizes\nio = Off\n[labels]\na = 1",
@@ -262,10 +268,51 @@ mod tests {
     }
 
     #[test]
+    fn bytes_that_are_no_text_are_refused_with_their_line() {
+        let lone_surrogate = b"\xff\xfe#\0\n\0#\0\0\xd8\n\0";
+        for (bytes, part) in [(&b"#\n# caf\xe9\n"[..], "not UTF-8"), (lone_surrogate, "not UTF-16")] {
+            let (line, error) = parse(bytes).unwrap_err();
+            assert!(line == 2 && error.to_string().contains(part), "line {line}: {error}");
+        }
+    }
+
+    #[test]
     fn every_flag_has_a_key() {
         let command = <Args as clap::Args>::augment_args(clap::Command::new("record"));
         for flag in command.get_arguments().filter_map(clap::Arg::get_long).filter(|&flag| flag != "config") {
             assert!(find_key(flag).is_ok(), "--{flag}");
         }
+    }
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn settings(flags: &str, config: &str) -> Settings {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config).unwrap();
+        let start = ["record", "--config", file.path().to_str().unwrap()];
+        complete(Line::parse_from(start.into_iter().chain(flags.split(' '))).args)
+            .unwrap()
+            .into_settings()
+            .unwrap()
+    }
+
+    #[test]
+    fn flags_win_over_the_file() {
+        let config = "interval = 1\nmode = 'sizes'\nio = false\nwaits = false\n[labels]\na = 1\nb = 2";
+        let got = settings("--interval 5ms --label b=x --io-path / -- ls", config).options;
+        assert_eq!((got.interval, got.mode), (Duration::from_millis(5), Mode::Sizes));
+        assert_eq!(got.measured, Measured { waits: false, ..Measured::default() });
+        assert_eq!(got.labels, [("a".into(), "1".into()), ("b".into(), "x".into())].into());
+    }
+
+    #[test]
+    fn flags_after_the_program_are_its_own() {
+        let got = settings("ls --quiet -o x", "");
+        assert_eq!(got.command, ["ls", "--quiet", "-o", "x"]);
+        assert_eq!((got.quiet, got.output, got.options.interval), (false, None, Duration::from_millis(100)));
     }
 }

@@ -1,4 +1,4 @@
-//! Where a recording was made: the host, and what Slurm, MPI or Spark say about this task.
+//! Where a recording was made: what Slurm, MPI or Spark say about this task.
 
 use heaplapse_format::Labels;
 
@@ -12,10 +12,6 @@ const SOURCES: [(&str, &[&str]); 7] = [
     ("application", &["SPARK_APPLICATION_ID"]),
     ("executor", &["SPARK_EXECUTOR_ID"]),
 ];
-
-pub(crate) fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
 
 pub(crate) fn labels() -> Labels {
     labels_from(|name| std::env::var(name).ok())

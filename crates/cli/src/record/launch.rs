@@ -8,15 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use heaplapse_format::Mode;
 use heaplapse_inspect::{MAX_SCRIPT_DEPTH, Obstacle, Program, changes_identity, inspect, preload};
-use heaplapse_shm::session::{self, Session, option};
+use heaplapse_shm::session;
 use rustix::fs::Access;
 use rustix::process::{getegid, geteuid, getgid, getuid};
 
-use super::inbox::Address;
-use super::session::Failure;
-use super::settings::Settings;
+use super::outcome::Failure;
 use super::system::{self, HeldSignals};
 
 pub(super) struct Launch {
@@ -34,25 +31,24 @@ impl Launch {
         Ok(Self { path, obstacle })
     }
 
-    /// Returns the pid.
+    /// `session` is the entry of the environment that names the collector. Returns the pid.
     pub(super) fn start(
         &self,
-        settings: &Settings,
+        command: &[OsString],
         library: &str,
-        address: &Address,
+        session: &str,
         signals: &HeldSignals,
     ) -> Result<u32, Failure> {
         let c_string = |bytes: Vec<u8>| CString::new(bytes).context("the command holds a zero byte");
         let c_strings =
             |list: Vec<Vec<u8>>| list.into_iter().map(c_string).collect::<anyhow::Result<Vec<_>>>();
-        let arguments = c_strings(settings.command.iter().cloned().map(OsString::into_vec).collect())?;
+        let arguments = c_strings(command.iter().cloned().map(OsString::into_vec).collect())?;
         let with_recorder = self.obstacle.is_none_or(Obstacle::tolerates_preload);
-        let environment =
-            c_strings(environment(with_recorder.then(|| (library, session_of(settings, address)))))?;
+        let environment = c_strings(environment(with_recorder.then_some((library, session))))?;
         let path = c_string(self.path.clone().into_os_string().into_vec())?;
         let started =
             system::spawn(&path, &arguments, &environment, signals).context("cannot start a process")?;
-        started.map_err(|error| Failure::cannot_run(&settings.command[0], &self.explained(error)))
+        started.map_err(|error| Failure::cannot_run(&command[0], &self.explained(error)))
     }
 
     /// The program's own file was found, so what is missing is what would run it.
@@ -110,29 +106,8 @@ fn obstacle(path: &Path, depth: usize) -> Option<Obstacle> {
     if is_privileged { Some(Obstacle::Privileged) } else { obstacle }
 }
 
-fn session_of<'a>(settings: &Settings, address: &'a Address) -> Session<'a> {
-    let measured = settings.measured;
-    let options = [
-        (option::STACKS, settings.mode == Mode::Stacks),
-        (option::IO, measured.io),
-        (option::MAPPINGS, measured.mappings),
-        (option::VITALS, measured.vitals),
-        (option::WAITS, measured.waits),
-        (option::FOLLOW, settings.follow),
-    ];
-    Session {
-        token: address.token,
-        options: options.iter().filter(|(_, is_on)| *is_on).map(|(bit, _)| bit).sum(),
-        first_pid: system::PID_PLACEHOLDER,
-        collector_uid: geteuid().as_raw(),
-        max_stacks: settings.max_stacks,
-        socket_name: &address.name,
-        socket_path: address.path.as_deref().unwrap_or_default(),
-    }
-}
-
 /// Our own environment, with this recorder in place of any outer one. The session comes last.
-fn environment(recorder: Option<(&str, Session)>) -> Vec<Vec<u8>> {
+fn environment(recorder: Option<(&str, &str)>) -> Vec<Vec<u8>> {
     let entry = |name: &[u8], value: &[u8]| [name, b"=", value].concat();
     let others =
         std::env::vars_os().filter(|(name, _)| name != preload::VARIABLE && name != session::VARIABLE);
@@ -142,7 +117,7 @@ fn environment(recorder: Option<(&str, Session)>) -> Vec<Vec<u8>> {
     let library = recorder.map(|(library, _)| library.as_bytes());
     preload::rewrite(inherited.as_bytes(), library.unwrap_or_default(), library, |piece| list.extend(piece));
     entries.extend((!list.is_empty()).then(|| entry(preload::VARIABLE.as_bytes(), &list)));
-    entries.extend(recorder.map(|(_, session)| format!("{}={session}", session::VARIABLE).into_bytes()));
+    entries.extend(recorder.map(|(_, session)| session.as_bytes().to_vec()));
     entries
 }
 

@@ -1,12 +1,12 @@
 //! `heaplapse record`: runs a command with the recorder preloaded, and collects what it counts.
 
-mod collect;
 mod config;
 mod engine;
-mod inbox;
 mod launch;
 mod library;
+mod naming;
 mod options;
+mod outcome;
 mod output;
 mod repeat;
 mod session;
@@ -15,23 +15,21 @@ mod signals;
 mod site_scripts;
 pub(crate) mod spark;
 mod summary;
-mod symbolize;
 mod system;
 pub(crate) mod task;
 mod tree;
+mod values;
 
 use std::process::ExitCode;
 
 use heaplapse_format::Exit;
 
 pub(crate) use self::options::Args;
-pub(crate) use self::session::{Descriptors, Finished, record};
-
-/// `record`'s own failure, in the numbering of `env`.
-const OWN_FAILURE: u8 = 125;
+use self::outcome::{Finished, OWN_FAILURE, exit_like};
+use self::session::{Descriptors, record};
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = args.settings()?;
+    let settings = config::complete(args)?.into_settings()?;
     if let Some(plan) = settings.series {
         return repeat::run(settings, plan);
     }
@@ -39,17 +37,5 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(Finished { path: None, exit: Exit::Code(0), .. }) => Ok(OWN_FAILURE.into()),
         Ok(finished) => Ok(exit_like(finished.exit)),
         Err(failure) => Ok(failure.report()),
-    }
-}
-
-/// Ends as the program did. For a signal, that means dying by it.
-pub(crate) fn exit_like(exit: Exit) -> ExitCode {
-    match exit {
-        Exit::Code(code) => (code as u8).into(),
-        Exit::Signal(signal) => {
-            system::die_by(signal);
-            (128 + signal as u8).into()
-        }
-        Exit::Exec | Exit::StillRunning | Exit::Unwatched | Exit::Unknown => ExitCode::SUCCESS,
     }
 }

@@ -6,44 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use heaplapse_analysis::{text, units};
 use heaplapse_format::{Exit, read_summary};
 use rustix::fs::{SeekFrom, seek, tell};
 
+use super::outcome::{Finished, OWN_FAILURE, exit_like};
 use super::output::Output;
-use super::settings::Settings;
-use super::{Descriptors, Finished, OWN_FAILURE, exit_like, record, summary};
+use super::session::{Descriptors, record};
+use super::settings::{Plan, Settings};
+use super::summary;
 use crate::failure;
 
 const INTERRUPTED: u8 = 130;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Plan {
-    warmups: u32,
-    runs: u32,
-    wants_folder: bool,
-}
-
-impl Plan {
-    /// There is none for a single plain run.
-    pub(super) fn new(repeat: Option<u32>, warmup: Option<u32>) -> Option<Self> {
-        let plan =
-            Self { warmups: warmup.unwrap_or(0), runs: repeat.unwrap_or(1), wants_folder: repeat.is_some() };
-        (plan.wants_folder || plan.warmups > 0).then_some(plan)
-    }
-}
-
-pub(super) fn parse_warmups(text: &str) -> anyhow::Result<u32> {
-    let count = units::parse_count(text).ok().filter(|_| !text.contains('.'));
-    count.and_then(|count| count.try_into().ok()).with_context(|| format!("{text:?} is not a number of runs"))
-}
-
-pub(super) fn parse_runs(text: &str) -> anyhow::Result<u32> {
-    let runs = parse_warmups(text)?;
-    ensure!(runs > 0, "there must be at least one run");
-    Ok(runs)
-}
 
 /// Where `runs` recordings go: `-o` is a folder even if it is not there yet, unless it reads as a file.
 fn destination(output: &Path, runs: u32) -> anyhow::Result<PathBuf> {
@@ -60,7 +35,7 @@ pub(super) fn run(mut settings: Settings, plan: Plan) -> anyhow::Result<ExitCode
         settings.output = settings.output.map(|output| destination(&output, plan.runs)).transpose()?;
     }
     // A place that can't be written must not come to light only after the warm-up.
-    drop(Output::prepare(settings.output.as_deref(), &settings.command, &settings.labels)?);
+    drop(Output::prepare(settings.output.as_deref(), &settings.command, &settings.options.labels)?);
     // A warm-up is recorded too, so that it warms whatever a recorded run needs.
     let warmup = Settings { output: Some("/dev/null".into()), ..settings.clone() };
     let mut progress = Progress { plan, start: Instant::now(), done: 0, kept: 0, last: None };

@@ -22,7 +22,7 @@ pub(super) struct Signals {
     pub(super) held: HeldSignals,
     witness: Option<(u32, File)>,
     /// Whether `record` has been asked to end.
-    pub(super) interrupted: bool,
+    interrupted: bool,
     /// Whether the terminal has asked the job to stop, and the program has yet to.
     stop_is_due: bool,
     /// The pid of the last waker, whose SIGCONT is not for the program.
@@ -67,6 +67,21 @@ impl Signals {
         }
         self.interrupted |= asks_to_end;
         asks_to_end
+    }
+
+    /// While frames are named at the end, Ctrl-C skips that. SIGTERM often comes twice, and is followed
+    /// by time to finish.
+    pub(super) fn skips_naming(&mut self, program: Option<u32>) -> bool {
+        while let Some(Received { signal, .. }) = self.held.next() {
+            if ends_record(signal) {
+                self.interrupted = true;
+                program.into_iter().for_each(|pid| system::send_signal(pid, signal));
+            }
+            if signal == libc::SIGINT {
+                return true;
+            }
+        }
+        false
     }
 
     fn witness_has(&mut self, signal: i32) -> Option<bool> {
@@ -117,7 +132,7 @@ impl Drop for Signals {
     }
 }
 
-pub(super) fn ends_record(signal: i32) -> bool {
+fn ends_record(signal: i32) -> bool {
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
 }
 

@@ -11,7 +11,7 @@ use heaplapse_analysis::units;
 use heaplapse_format::Labels;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::options::parse_label;
+use super::values::parse_label;
 use crate::failure::say;
 
 const TIME_BEFORE: Duration = Duration::from_secs(30);

@@ -17,10 +17,10 @@ use heaplapse_format::{Exit, read_summary};
 use heaplapse_merge::recordings_in;
 use rustix::event::{PollFd, PollFlags};
 
-use super::session::Failure;
+use super::outcome::{Failure, exit_like};
 use super::signals::Signals;
 use super::system::{self, ChildEvent};
-use super::{collect, exit_like, task};
+use super::task;
 use crate::failure::say;
 
 const JAVA_SETTING: &str = "spark.executorEnv.JAVA_HOME=";
@@ -176,7 +176,7 @@ fn stand_in_for(command: &[OsString], environment: Vec<(OsString, OsString)>) ->
         signals.handle(Some(pid));
         match system::next_child_event() {
             ChildEvent::Ended { pid: ended } if ended == pid => {
-                return Ok(collect::exit_of(system::reap(pid)));
+                return Ok(heaplapse_collector::exit_of(system::reap(pid)));
             }
             ChildEvent::Ended { pid } => _ = system::reap(pid),
             ChildEvent::Stopped { pid, signal } => signals.program_stopped(pid, signal),

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use heaplapse_analysis::{Folding, Memory, Recording, Scope, text, units};
+use heaplapse_format::WarningKind;
 
 use crate::failure::say;
 
@@ -55,7 +56,7 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>) {
     }
     // Nearly every program uses some stripped library, which must not bury the other warnings.
     let (nameless, others): (Vec<_>, Vec<_>) =
-        recording.warnings().into_iter().partition(|warning| warning.kind == "no-symbols");
+        recording.warnings().into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
     others.iter().take(MAX_WARNINGS).for_each(|warning| say(&format!("warning: {}", warning.message)));
     if others.len() > MAX_WARNINGS {
         say(&format!("{} more warnings are in the report", others.len() - MAX_WARNINGS));

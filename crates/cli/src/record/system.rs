@@ -1,4 +1,4 @@
-//! The system calls of `record` that have no safe wrapper. All of this package's `unsafe` is here.
+//! The system calls of `record` that have no safe wrapper.
 
 #![allow(unsafe_code)]
 
@@ -6,12 +6,12 @@ use std::ffi::{CStr, CString, c_char};
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{MapFlags, ProtFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::pipe::PipeFlags;
 
@@ -66,14 +66,16 @@ impl HeldSignals {
     }
 
     pub(super) fn next(&self) -> Option<Received> {
-        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-        (&self.descriptor).read_exact(&mut info).ok()?;
-        let (halves, words) = (info.as_chunks().0, info.as_chunks().0);
+        const BYTES: usize = size_of::<libc::signalfd_siginfo>();
+        let mut bytes = [0; BYTES];
+        (&self.descriptor).read_exact(&mut bytes).ok()?;
+        // SAFETY: the struct is all integers, and the kernel has filled it in.
+        let info = unsafe { std::mem::transmute::<[u8; BYTES], libc::signalfd_siginfo>(bytes) };
         Some(Received {
-            signal: i32::from_ne_bytes(halves[0]),
-            sender: u32::from_ne_bytes(halves[3]),
-            code: i32::from_ne_bytes(halves[2]),
-            value: usize::from_ne_bytes(words[6]),
+            signal: info.ssi_signo.cast_signed(),
+            sender: info.ssi_pid,
+            code: info.ssi_code,
+            value: info.ssi_ptr as usize,
         })
     }
 }
@@ -300,85 +302,6 @@ pub(super) fn reap(pid: u32) -> i32 {
     // SAFETY: the kernel writes one integer.
     unsafe { libc::waitpid(pid as libc::pid_t, &mut status, libc::__WALL) };
     status
-}
-
-/// The wait status of a process that someone has reaped. Needs Linux 6.15.
-pub(super) fn status_by_pidfd(pidfd: BorrowedFd) -> Option<i32> {
-    const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b;
-    const PIDFD_INFO_EXIT: u32 = 8;
-    #[repr(align(8))]
-    struct Info([u32; 16]);
-    let mut info = Info([0; 16]);
-    info.0[0] = PIDFD_INFO_EXIT;
-    // SAFETY: the request's number says that the kernel uses 64 bytes.
-    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) };
-    (result == 0 && info.0[0] & PIDFD_INFO_EXIT != 0).then_some(info.0[15] as i32)
-}
-
-/// The CPU time of any process, which costs far less than a file of /proc.
-pub(super) fn cpu_time_ns(pid: u32) -> Option<u64> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the kernel writes one `timespec`.
-    let result = unsafe { libc::clock_gettime((!pid << 3 | 2) as libc::clockid_t, &mut time) };
-    (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
-
-/// Counts an event in the user code of a process's first thread and of the threads made from now on.
-pub(super) fn open_perf_counter(pid: u32, kind: u32, config: u64) -> io::Result<File> {
-    const WITH_TIMES: u64 = 3;
-    const INHERIT_THREADS_IN_USER_CODE: u64 = 1 << 1 | 1 << 5 | 1 << 6 | 1 << 35;
-    const CLOEXEC: libc::c_ulong = 8;
-    let attributes =
-        [u64::from(kind) | 64 << 32, config, 0, 0, WITH_TIMES, INHERIT_THREADS_IN_USER_CODE, 0, 0];
-    // SAFETY: this is the first version of `perf_event_attr`, and the new descriptor has no other owner.
-    unsafe {
-        let descriptor =
-            check(libc::syscall(libc::SYS_perf_event_open, &raw const attributes, pid, -1, -1, CLOEXEC))?;
-        Ok(File::from_raw_fd(descriptor as RawFd))
-    }
-}
-
-/// The start of a memfd that cannot shrink, mapped for as long as this lives.
-pub(super) struct SharedMemory {
-    start: *mut libc::c_void,
-    bytes: usize,
-    file_bytes: usize,
-}
-
-impl SharedMemory {
-    pub(super) fn map(memory: &OwnedFd, bytes: usize) -> io::Result<Self> {
-        // Without the seal, the program could make a read of this mapping raise SIGBUS.
-        if !rustix::fs::fcntl_get_seals(memory)?.contains(rustix::fs::SealFlags::SHRINK) {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let file_bytes = rustix::fs::fstat(memory)?.st_size as usize;
-        let (bytes, protection) = (bytes.min(file_bytes), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the kernel picks an address that is free.
-        let start = unsafe { rustix::mm::mmap(null_mut(), bytes, protection, MapFlags::SHARED, memory, 0) }?;
-        Ok(Self { start, bytes, file_bytes })
-    }
-
-    pub(super) fn grow(&mut self, bytes: usize) -> io::Result<()> {
-        let bytes = bytes.min(self.file_bytes);
-        if bytes > self.bytes {
-            // SAFETY: `&mut self` means that no slice of the old mapping is left.
-            self.start = unsafe { rustix::mm::mremap(self.start, self.bytes, bytes, MremapFlags::MAYMOVE) }?;
-            self.bytes = bytes;
-        }
-        Ok(())
-    }
-
-    pub(super) fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the range is mapped and within the file, and atomics may be written by anyone.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / size_of::<u64>()) }
-    }
-}
-
-impl Drop for SharedMemory {
-    fn drop(&mut self) {
-        // SAFETY: no slice outlives `self`.
-        let _ = unsafe { rustix::mm::munmap(self.start, self.bytes) };
-    }
 }
 
 /// A program's file, of which only a few pages will be looked at, and only for a moment.

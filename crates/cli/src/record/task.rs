@@ -11,9 +11,10 @@ use std::time::SystemTime;
 
 use heaplapse_analysis::text;
 
-use super::session::Failure;
+use super::outcome::{Failure, Finished, OWN_FAILURE, exit_like};
+use super::session::{Descriptors, record};
 use super::settings::Settings;
-use super::{Descriptors, Finished, exit_like, record, site_scripts};
+use super::{config, options, site_scripts};
 use crate::failure::say;
 
 /// From the plugin, one word a line: how we were started, then what belongs before our arguments.
@@ -42,7 +43,7 @@ pub(crate) struct Args {
 #[derive(clap::Parser)]
 struct RecordFlags {
     #[command(flatten)]
-    args: super::Args,
+    args: options::Args,
 }
 
 /// The plugin can replace only the first word of a task's command. This puts the other words in.
@@ -55,14 +56,18 @@ pub(crate) fn obey_plugin() {
     {
         let error = Command::new(program).args(given).args(arguments).env_remove(PLUGIN_WORDS).exec();
         say(&format!("cannot run {}: {error}", program.display()));
-        std::process::exit(super::OWN_FAILURE.into());
+        std::process::exit(OWN_FAILURE.into());
     }
 }
 
 pub(super) fn settings(flags: &[OsString], command: &[OsString]) -> anyhow::Result<Settings> {
     let words = [&["record".into()], flags, &["--".into()], command].concat();
     match <RecordFlags as clap::Parser>::try_parse_from(words) {
-        Ok(flags) => Ok(Settings { quiet: true, waits_for_children: false, ..flags.args.settings()? }),
+        Ok(flags) => Ok(Settings {
+            quiet: true,
+            waits_for_children: false,
+            ..config::complete(flags.args)?.into_settings()?
+        }),
         Err(error) => anyhow::bail!(crate::failure::in_one_line(&error)),
     }
 }
@@ -90,11 +95,11 @@ fn profile(args: &Args) -> Result<Finished, Failure> {
         settings.output = Some(expand(folder, |name| env::var_os(name)));
     }
     if let Some(before) = &args.before {
-        settings.labels.extend(site_scripts::before(before));
+        settings.options.labels.extend(site_scripts::before(before));
     }
     if let Some(launched) = args.launched {
         let delay = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() - launched;
-        settings.labels.insert("launch_delay_s".into(), format!("{:.3}", delay.max(0.0)));
+        settings.options.labels.insert("launch_delay_s".into(), format!("{:.3}", delay.max(0.0)));
     }
     record(&settings, Descriptors::Release)
 }

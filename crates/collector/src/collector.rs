@@ -1,0 +1,278 @@
+//! The steps of a recording, in the order that keeps news, deaths and counts consistent.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use heaplapse_format::{End, Exit, Header, ProcessId, Warning};
+use heaplapse_inspect::Obstacle;
+use heaplapse_text as text;
+
+use crate::clock::Clock;
+use crate::context::Context;
+use crate::ids::Pid;
+use crate::inbox::{self, Inbox};
+use crate::options::Options;
+use crate::output::Sink;
+use crate::output::records::Records;
+use crate::output::symbolize::Symbolizer;
+use crate::probes::{Probes, procfs};
+use crate::tree::Tree;
+use crate::tree::arrival::{Arrival, Kind};
+use crate::warnings;
+
+/// Leaves time for naming within the 2 s after which a change is in the file.
+const FLUSH_EVERY_NS: u64 = 1_500_000_000;
+/// Calls that are under way at an interval's end get this long to finish, so that its rows show one
+/// moment. What takes longer counts in a later interval.
+const SETTLE_TIME: Duration = Duration::from_millis(2);
+/// No interval follows the last.
+const LAST_SETTLE_TIME: Duration = Duration::from_millis(200);
+/// Most threads have begun their next turn after this, which makes the last one final.
+const SETTLE_STEP: Duration = Duration::from_micros(200);
+/// In a backlog, the descriptors of the dead are given up after this many messages.
+const BACKLOG_STEP: usize = 256;
+/// If names take longer than this at the end, the counts are written first, in case `record` is killed.
+const NAMING_PATIENCE: Duration = Duration::from_millis(300);
+
+/// The first process of a recording.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Program {
+    pub pid: u32,
+    pub command: Vec<OsString>,
+    /// Why it runs without the recorder, if it does.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Program {
+    pub fn new(pid: u32, command: Vec<OsString>) -> Self {
+        Self { pid, command, obstacle: None }
+    }
+
+    /// What is known of it until its recorder is heard.
+    fn arrival(&self, clock: Clock) -> io::Result<Arrival> {
+        Ok(Arrival {
+            pid: Pid::new(self.pid.into()).ok_or(io::ErrorKind::InvalidInput)?,
+            parent_pid: None,
+            at_ns: clock.start_ns,
+            command: self.command.iter().flat_map(|word| [word.as_encoded_bytes(), &[0]].concat()).collect(),
+            pidfd: None,
+            kind: Kind::Unseen(self.obstacle.unwrap_or(Obstacle::NeverLoaded)),
+        })
+    }
+}
+
+/// Writes one recording. It does nothing between calls.
+pub struct Collector {
+    options: Options,
+    clock: Clock,
+    inbox: Inbox,
+    tree: Tree,
+    probes: Probes,
+    sink: Sink,
+    flush_ns: u64,
+}
+
+impl Collector {
+    /// Writes the header to `out` at once. If that fails, the program is told to stop counting.
+    ///
+    /// A thread is started to name frames, with the caller's signal mask.
+    pub fn start(
+        options: &Options,
+        inbox: Inbox,
+        clock: Clock,
+        program: &Program,
+        out: Box<dyn Write>,
+    ) -> io::Result<Self> {
+        let begin = || -> io::Result<_> {
+            let header = header(options, clock, program)?;
+            Ok((Tree::new(program.arrival(clock)?, header.host.clone())?, Records::start(out, &header)?))
+        };
+        let (tree, records) = match begin() {
+            Ok(begun) => begun,
+            Err(error) => {
+                inbox.dismiss();
+                return Err(error);
+            }
+        };
+        let mut collector = Self {
+            options: options.clone(),
+            clock,
+            inbox,
+            tree,
+            probes: Probes::new(options),
+            sink: Sink::new(options, clock, records),
+            flush_ns: FLUSH_EVERY_NS,
+        };
+        if program.obstacle.is_some() {
+            collector.with_tree(Tree::begin_first_unseen);
+        }
+        Ok(collector)
+    }
+
+    fn with_tree<T>(&mut self, step: impl FnOnce(&mut Tree, &mut Context) -> T) -> T {
+        let Self { options, inbox, tree, probes, sink, .. } = self;
+        step(tree, &mut Context { options, sink, probes, files: inbox })
+    }
+
+    /// These become readable when there is something for [`Self::take_news`].
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.inbox.descriptor(), self.tree.descriptor()]
+    }
+
+    /// When [`Self::keep_time`] next has something to do, on the recording's clock.
+    pub fn due_ns(&self) -> u64 {
+        self.sink.intervals.end_ns().min(self.flush_ns)
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.sink.records.bytes_written()
+    }
+
+    pub fn warn(&mut self, warning: Warning) {
+        self.sink.records.warn(warning);
+    }
+
+    /// Takes in the processes that have started and ended. Returns whether there were any.
+    pub fn take_news(&mut self) -> bool {
+        let dead = self.tree.take_deaths();
+        self.hear_and_bury(&dead) || !dead.is_empty()
+    }
+
+    /// Deaths are listed first: whatever a dead process has said is then in the inbox. Returns whether
+    /// there were messages.
+    fn hear_and_bury(&mut self, dead: &[(Pid, ProcessId)]) -> bool {
+        let mut count = 0;
+        let was_late = self.sink.intervals.is_late();
+        while let Some(message) = self.inbox.next() {
+            self.with_tree(|tree, context| tree.hear(message, context));
+            count += 1;
+            // After a long stop there are thousands, and most have ended. But a later message may yet
+            // say that one ended by `exec`.
+            if count % BACKLOG_STEP == 0 {
+                self.tree.release_dead();
+            }
+        }
+        if count >= BACKLOG_STEP {
+            self.with_tree(|tree, context| tree.bury(&tree.released(), context));
+        }
+        let accepted = self.inbox.take_accepted();
+        if was_late && accepted > 0 && procfs::socket_backlog().is_some_and(|backlog| accepted > backlog) {
+            self.warn(warnings::backlog_overflowed());
+        }
+        self.with_tree(|tree, context| tree.bury(dead, context));
+        count > 0
+    }
+
+    /// A child of the caller's is a zombie. `reap` is called once the last look at it has been taken.
+    pub fn child_ended(&mut self, pid: u32, reap: impl FnOnce() -> Exit) -> Exit {
+        let Some(pid) = Pid::new(pid.into()) else { return reap() };
+        self.hear_and_bury(&[]);
+        self.with_tree(|tree, context| tree.child_ended(pid, reap, context))
+    }
+
+    /// Ends the interval and writes to the file, if it is time to. After a failure to write, the
+    /// collector can only be abandoned.
+    pub fn keep_time(&mut self) -> io::Result<()> {
+        if self.sink.intervals.is_over() {
+            self.end_interval();
+        }
+        self.sink.catalog.exchange_with_symbolizer(&mut self.sink.records);
+        let now_ns = self.clock.now_ns();
+        if now_ns >= self.flush_ns {
+            self.sink.hand_over();
+            self.sink.records.flush();
+            self.flush_ns = now_ns + FLUSH_EVERY_NS;
+        }
+        self.sink.records.check()
+    }
+
+    /// Closes the epoch of every process, and sums what they did in it.
+    fn end_interval(&mut self) {
+        self.with_tree(Tree::look_for_silent_arrivals);
+        let dead = self.tree.poll_deaths();
+        if !dead.is_empty() {
+            self.hear_and_bury(&dead);
+        }
+        self.sink.intervals.catch_up_with_clock();
+        self.settle(SETTLE_TIME.min(self.options.interval / 2));
+        self.with_tree(Tree::collect);
+    }
+
+    fn settle(&mut self, patience: Duration) {
+        let (mut unsettled, start) = (self.tree.close_epochs(), Instant::now());
+        while !unsettled.is_empty() && start.elapsed() < patience {
+            std::thread::sleep(SETTLE_STEP);
+            self.with_tree(|tree, context| unsettled.retain(|&pid| !tree.has_settled(pid, context)));
+        }
+    }
+
+    /// Takes the last counts, and lets the processes that still run stop counting.
+    pub fn stop(mut self) -> Collected {
+        while self.take_news() && !self.tree.is_empty() && !self.sink.intervals.is_over() {}
+        self.with_tree(Tree::stop_waiting);
+        self.tree.detach();
+        self.settle(LAST_SETTLE_TIME);
+        let duration_ns = self.with_tree(Tree::finish);
+
+        let Self { options, mut sink, .. } = self;
+        // A folder need not exist before the program has run.
+        for folder in options.io_paths.iter().filter(|folder| !folder.exists()) {
+            if !sink.endpoints.has_any_below(folder) {
+                sink.records.warn(warnings::missing_io_path(folder));
+            }
+        }
+        sink.hand_over();
+        Collected { records: sink.records, symbolizer: sink.catalog.into_symbolizer(), duration_ns }
+    }
+
+    /// Lets the processes stop counting, and leaves the file as it is.
+    pub fn abandon(self) {
+        self.tree.detach();
+        self.inbox.dismiss();
+    }
+}
+
+/// A recording that has all its counts, and lacks some names and its end.
+pub struct Collected {
+    records: Records,
+    symbolizer: Symbolizer,
+    duration_ns: u64,
+}
+
+impl Collected {
+    /// Waits for the names, and ends the file. `exit` is that of the first process.
+    ///
+    /// During a long wait, `keep_waiting` is asked now and then, with the number of frames that are
+    /// left and the path of the module in hand.
+    pub fn finish(self, exit: Exit, keep_waiting: impl FnMut(usize, &str) -> bool) -> io::Result<()> {
+        let Self { mut records, symbolizer, duration_ns } = self;
+        if symbolizer.is_busy_for(NAMING_PATIENCE) {
+            records.flush();
+        }
+        records.check()?;
+        symbolizer.finish(keep_waiting).into_iter().for_each(|record| records.add(record));
+        records.finish(End { duration_ns, exit })
+    }
+}
+
+fn header(options: &Options, clock: Clock, program: &Program) -> io::Result<Header> {
+    Ok(Header {
+        id: inbox::random()?,
+        sources: Vec::new(),
+        command: program.command.iter().map(|word| text::from_bytes(word.as_encoded_bytes())).collect(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        labels: options.labels.clone(),
+        start_unix_ns: clock.start_unix_ns,
+        interval_ns: options.interval.as_nanos() as u64,
+        mode: options.mode,
+        measured: options.measured,
+        io_paths: options
+            .io_paths
+            .iter()
+            .map(|path| text::from_bytes(path.as_os_str().as_encoded_bytes()))
+            .collect(),
+    })
+}

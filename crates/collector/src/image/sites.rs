@@ -1,0 +1,169 @@
+//! From a process's site numbers to the recording's stacks.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use heaplapse_format::{Location, LocationId, ModuleId, Stack, StackId};
+use heaplapse_shm::note::{CUT_FRAME, FIRST_FRAME, GENERATED_FRAME, MAX_FRAMES, Note};
+use heaplapse_shm::slot::{EMPTY_SITE, MAX_SITES, MERGED_SITE};
+use heaplapse_shm::view::Corrupt;
+use rustc_hash::FxHashMap;
+
+use crate::context::Context;
+use crate::ids::Pid;
+use crate::output::Sink;
+use crate::output::catalog::{Catalog, Use};
+use crate::output::stacks::Full;
+use crate::probes::files;
+use crate::warnings;
+
+/// What a site's stack lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    /// Its outer frames.
+    Cut,
+    /// The callers of generated code.
+    Generated,
+    /// All: the recording's tree of stacks had no room for it.
+    Merged(Full),
+}
+
+#[derive(Clone, Copy)]
+struct Site {
+    stack: StackId,
+    flaw: Option<Flaw>,
+}
+
+/// What the numbers in one lane's notes mean.
+#[derive(Default)]
+struct Lane {
+    modules: Vec<ModuleId>,
+    frames: Vec<LocationId>,
+    /// The stacks from the outermost frame of the last site down to that site.
+    previous: Vec<Result<StackId, Full>>,
+    outermost_frame: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Sites {
+    lanes: Vec<Lane>,
+    sites: Vec<Option<Site>>,
+    /// By the key and path that the recorder gave.
+    modules: FxHashMap<(u64, Vec<u8>), Use>,
+    warned_of: Vec<Flaw>,
+}
+
+impl Sites {
+    pub(crate) fn define(
+        &mut self,
+        lane: usize,
+        note: Note,
+        pid: Pid,
+        context: &mut Context,
+    ) -> Result<(), Corrupt> {
+        if self.lanes.len() <= lane {
+            self.lanes.resize_with(lane + 1, Lane::default);
+        }
+        let lane = &mut self.lanes[lane];
+        match note {
+            Note::Module { key, path } => {
+                let used = self
+                    .modules
+                    .entry((key, path.to_vec()))
+                    .or_insert_with(|| acquire(key, path, pid, context));
+                lane.modules.push(used.id);
+            }
+            Note::Frame { module, address } => {
+                let module = *lane.modules.get(module as usize).ok_or(Corrupt)?;
+                let Sink { catalog, records, .. } = context.sink;
+                lane.frames.push(catalog.location(Location::Code { module, address }, records));
+            }
+            Note::Site { site, kept, frames } if site < MAX_SITES.into() => {
+                let defined = lane.site(kept as usize, frames.as_chunks().0, context.sink)?;
+                if self.sites.len() <= site as usize {
+                    self.sites.resize(site as usize + 1, None);
+                }
+                self.sites[site as usize] = Some(defined);
+            }
+            _ => return Err(Corrupt),
+        }
+        Ok(())
+    }
+
+    /// Warns, once an image, if something was allocated at a site whose stack is not whole.
+    pub(crate) fn stack(
+        &mut self,
+        site: u32,
+        has_allocated: bool,
+        command: &[String],
+        sink: &mut Sink,
+    ) -> Result<StackId, Corrupt> {
+        let Site { stack, flaw } = match site {
+            EMPTY_SITE => return Ok(StackId::EMPTY),
+            MERGED_SITE => return Ok(sink.catalog.merged_stack(&mut sink.records)),
+            _ => self.sites.get(site as usize).copied().flatten().ok_or(Corrupt)?,
+        };
+        if let Some(flaw) = flaw
+            && has_allocated
+            && !self.warned_of.contains(&flaw)
+        {
+            self.warned_of.push(flaw);
+            sink.records.warn(match flaw {
+                Flaw::Cut => warnings::cut_stacks(command),
+                Flaw::Generated => warnings::generated_code(command),
+                Flaw::Merged(Full::Nodes) => warnings::too_many_frames(command),
+                Flaw::Merged(Full::Memory) => warnings::no_memory_for_stacks(command),
+            });
+        }
+        Ok(stack)
+    }
+
+    pub(crate) fn release(&mut self, catalog: &mut Catalog) {
+        self.modules.drain().for_each(|(_, used)| catalog.release(used));
+    }
+}
+
+/// `key` is 0 where the recorder could not open the file.
+fn acquire(key: u64, path: &[u8], pid: Pid, context: &mut Context) -> Use {
+    let (key, path) = ((key != 0).then_some(key), Path::new(OsStr::from_bytes(path)));
+    let file =
+        key.and_then(|key| context.files.file(key)).or_else(|| files::find(key, path, pid).map(Arc::new));
+    context.sink.catalog.acquire(key, path, file, &mut context.sink.records)
+}
+
+impl Lane {
+    /// The site that has the `kept` outermost frames of the last one, and below them `frames`, innermost first.
+    fn site(
+        &mut self,
+        kept: usize,
+        frames: &[[u8; 4]],
+        Sink { catalog, records, .. }: &mut Sink,
+    ) -> Result<Site, Corrupt> {
+        if kept > self.previous.len() || kept + frames.len() > MAX_FRAMES + 1 {
+            return Err(Corrupt);
+        }
+        self.previous.truncate(kept);
+        let mut stack = self.previous.last().copied().unwrap_or(Ok(StackId::EMPTY));
+        for frame in frames.iter().rev().map(|frame| u32::from_ne_bytes(*frame)) {
+            let location = match frame {
+                CUT_FRAME => catalog.location(Location::Cut, records),
+                GENERATED_FRAME => catalog.location(Location::Generated, records),
+                _ => *self.frames.get((frame - FIRST_FRAME) as usize).ok_or(Corrupt)?,
+            };
+            if self.previous.is_empty() {
+                self.outermost_frame = frame;
+            }
+            stack = stack.and_then(|caller| catalog.stack(Stack { caller, location }, records));
+            self.previous.push(stack);
+        }
+        Ok(match (stack, self.outermost_frame) {
+            (Err(full), _) => Site { stack: catalog.merged_stack(records), flaw: Some(Flaw::Merged(full)) },
+            (Ok(StackId::EMPTY), _) => Site { stack: StackId::EMPTY, flaw: None },
+            (Ok(stack), CUT_FRAME) => Site { stack, flaw: Some(Flaw::Cut) },
+            (Ok(stack), GENERATED_FRAME) => Site { stack, flaw: Some(Flaw::Generated) },
+            (Ok(stack), _) => Site { stack, flaw: None },
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! The collector: turns what the processes of a tree count in shared memory into a recording.
+//!
+//! Open an [`Inbox`], start the program with [`Inbox::session`] in its environment, and drive a
+//! [`Collector`] from a loop that waits on its descriptors. Starting and reaping processes, and
+//! signals, are the caller's.
+//!
+//! Each part below uses only those after it. ARCHITECTURE.md defines the words.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `collector` | The steps of a recording: news, an interval's end, a flush, the finish |
+//! | `inbox` | The socket on which processes announce themselves |
+//! | `tree` | Which images exist, whose children they are, and how they ended |
+//! | `image` | One image: from its notes and slots to rows |
+//! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
+//! | `probes` | What is learnt of a process from outside: /proc, pidfds, its files, hardware counters |
+//! | `protocol` | Reading shared memory while it is being written |
+
+mod clock;
+mod collector;
+mod context;
+mod ids;
+mod image;
+mod inbox;
+mod options;
+mod output;
+mod probes;
+mod protocol;
+mod system;
+mod tree;
+mod warnings;
+
+pub use self::clock::Clock;
+pub use self::collector::{Collected, Collector, Program};
+pub use self::ids::exit_of;
+pub use self::inbox::Inbox;
+pub use self::options::Options;
+pub use self::probes::procfs::name_of;

@@ -1,0 +1,123 @@
+//! The recording's modules, locations and stacks, each defined once for all processes.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use heaplapse_format::{Location, LocationId, Module, ModuleId, Record, Stack, StackId};
+use heaplapse_symbols::build_id_of;
+use heaplapse_text as text;
+use rustc_hash::FxHashMap;
+
+use super::records::Records;
+use super::stacks::{Full, Stacks};
+use super::symbolize::{Request, Symbolizer};
+use crate::probes::files::key_of;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Key(u64),
+    Path(PathBuf),
+}
+
+struct Known {
+    module: Module,
+    /// The images that have it.
+    users: u32,
+}
+
+pub(crate) struct Catalog {
+    symbolizer: Symbolizer,
+    modules: Vec<Known>,
+    module_ids: FxHashMap<Identity, ModuleId>,
+    locations: FxHashMap<Location, LocationId>,
+    stacks: Stacks,
+    unnamed: Vec<Request>,
+}
+
+/// A module that an image uses, and must [`Catalog::release`].
+pub(crate) struct Use {
+    pub(crate) id: ModuleId,
+}
+
+impl Catalog {
+    pub(crate) fn new(symbolizer: Symbolizer) -> Self {
+        let (modules, module_ids, locations, stacks, unnamed) = Default::default();
+        Self { symbolizer, modules, module_ids, locations, stacks, unnamed }
+    }
+
+    /// `key` and `path` are what the recorder knows of it.
+    pub(crate) fn acquire(
+        &mut self,
+        key: Option<u64>,
+        path: &Path,
+        file: Option<Arc<File>>,
+        records: &mut Records,
+    ) -> Use {
+        let key = key.or_else(|| key_of(file.as_ref()?));
+        let identity = key.map_or_else(|| Identity::Path(path.into()), Identity::Key);
+        let id = *self.module_ids.entry(identity).or_insert_with(|| {
+            let module = describe(path, file.as_ref());
+            records.add(Record::Module(module.clone()));
+            self.modules.push(Known { module, users: 0 });
+            ModuleId(self.modules.len() as u32 - 1)
+        });
+        let known = &mut self.modules[id.index()];
+        known.users += 1;
+        if known.users == 1 {
+            self.symbolizer.add_module(id, known.module.clone(), file);
+        }
+        Use { id }
+    }
+
+    pub(crate) fn release(&mut self, Use { id }: Use) {
+        self.symbolizer.request(std::mem::take(&mut self.unnamed));
+        self.modules[id.index()].users -= 1;
+        if self.modules[id.index()].users == 0 {
+            self.symbolizer.release(id);
+        }
+    }
+
+    pub(crate) fn location(&mut self, location: Location, records: &mut Records) -> LocationId {
+        let next = LocationId(self.locations.len() as u32);
+        *self.locations.entry(location).or_insert_with(|| {
+            records.add(Record::Location(location));
+            if let Location::Code { module, address } = location {
+                self.unnamed.push((next, module, address));
+            }
+            next
+        })
+    }
+
+    #[inline]
+    pub(crate) fn stack(&mut self, stack: Stack, records: &mut Records) -> Result<StackId, Full> {
+        self.stacks.id(stack, || records.add(Record::Stack(stack)))
+    }
+
+    /// Stands for all the stacks beyond a limit.
+    pub(crate) fn merged_stack(&mut self, records: &mut Records) -> StackId {
+        let location = self.location(Location::Merged, records);
+        self.stack(Stack { caller: StackId::EMPTY, location }, records).unwrap_or(StackId::EMPTY)
+    }
+
+    /// Asks for the names of new locations, and adds those that have been found.
+    pub(crate) fn exchange_with_symbolizer(&mut self, records: &mut Records) {
+        self.symbolizer.request(std::mem::take(&mut self.unnamed));
+        self.symbolizer.take().into_iter().for_each(|record| records.add(record));
+    }
+
+    pub(crate) fn into_symbolizer(self) -> Symbolizer {
+        self.symbolizer
+    }
+}
+
+fn describe(path: &Path, file: Option<&Arc<File>>) -> Module {
+    let resolved = file.and_then(|file| fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok());
+    let path = resolved.as_deref().unwrap_or(path).as_os_str().as_bytes();
+    Module {
+        path: text::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)),
+        build_id: file.map(build_id_of).unwrap_or_default(),
+    }
+}

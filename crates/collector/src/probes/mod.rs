@@ -1,0 +1,25 @@
+//! What is learnt of a process from outside it. A probe writes nothing to the file: an image turns
+//! its answers into rows and warnings.
+
+pub(crate) mod allocators;
+pub(crate) mod descriptors;
+pub(crate) mod files;
+pub(crate) mod hardware;
+pub(crate) mod life;
+pub(crate) mod procfs;
+
+use self::allocators::Allocators;
+use self::hardware::Hardware;
+use crate::options::Options;
+
+/// What probes remember for all processes.
+pub(crate) struct Probes {
+    pub(crate) hardware: Hardware,
+    pub(crate) allocators: Allocators,
+}
+
+impl Probes {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self { hardware: Hardware::new(options.measured.hardware), allocators: Allocators::default() }
+    }
+}

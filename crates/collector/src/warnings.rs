@@ -1,0 +1,240 @@
+//! The words for what was not seen, each with what to do about it.
+
+use std::path::Path;
+
+use heaplapse_format::{Measured, Warning, WarningKind as Kind};
+use heaplapse_inspect::Obstacle;
+use heaplapse_shm::layout::flag;
+use heaplapse_shm::note::MAX_FRAMES;
+use heaplapse_text::{self as text, units};
+
+const LINKING_ADVICE: &str = "Link the allocator dynamically, or build with the system allocator (in Rust, without #[global_allocator])";
+
+fn program(command: &[String]) -> String {
+    text::shorten(command.first().map_or("the program", |program| text::file_name(program)), 60).into_owned()
+}
+
+pub(crate) fn unseen(obstacle: Obstacle, command: &[String]) -> Warning {
+    let (kind, reason, advice) = match obstacle {
+        Obstacle::Static => (Kind::Static, "is statically linked", "Link it dynamically to see its heap"),
+        Obstacle::Privileged => (
+            Kind::Setuid,
+            "runs with other privileges (setuid, setgid or capabilities)",
+            "Record it as the user that it runs as, or record a copy without them",
+        ),
+        Obstacle::ThirtyTwoBit => {
+            (Kind::ThirtyTwoBit, "is a 32-bit program", "Build it for x86-64 to see its heap")
+        }
+        Obstacle::Foreign => {
+            (Kind::Foreign, "is not built for glibc on x86-64", "Build it for that to see its heap")
+        }
+        Obstacle::Sanitizer => (
+            Kind::Sanitizer,
+            "has a sanitizer's own allocator",
+            "Build it without -fsanitize to see its heap",
+        ),
+        Obstacle::Unreachable => (
+            Kind::Unreachable,
+            "could not load the recorder, whose file was removed, hidden (a chroot, a container) or open to other users",
+            "Run `heaplapse record` inside, or keep the folder in LD_PRELOAD visible and unchanged",
+        ),
+        Obstacle::Sandboxed => (
+            Kind::Sandbox,
+            "was started under a seccomp filter that forbids the recorder's calls",
+            "Turn the sandbox off to see its heap",
+        ),
+        Obstacle::Nested => (
+            Kind::Nested,
+            "was started by another `heaplapse record`",
+            "It is in that recording, with its children",
+        ),
+        Obstacle::NoResources => (
+            Kind::Limit,
+            "could not share memory with the collector",
+            "Raise `ulimit -n`, `-v` or `-f`; the recorder also needs Linux 4.14",
+        ),
+        Obstacle::NeverLoaded => (
+            Kind::NotLoaded,
+            "never loaded the recorder",
+            "It may have failed before it started, or have a loader that ignores LD_PRELOAD",
+        ),
+    };
+    Warning::new(
+        kind,
+        format!(
+            "{} {reason}, so only its vitals and I/O totals were recorded, as sampled each interval, and not its forks. {advice}",
+            program(command)
+        ),
+    )
+}
+
+pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<Warning> {
+    let name = program(command);
+    let describe = |bit: u64| match bit {
+        flag::OUT_OF_MEMORY => Some((
+            Kind::Limit,
+            format!(
+                "the recorder could get no more memory in {name} and stopped counting there, so what was live then shows as leaked. Raise `ulimit -v` or `ulimit -f`"
+            ),
+        )),
+        flag::OVERRUN => Some((
+            Kind::Limit,
+            format!(
+                "the collector fell 512 MiB behind a thread of {name}, which stopped counting there, so what was live then shows as leaked. Use a shorter --interval"
+            ),
+        )),
+        flag::STACKS_MERGED => Some((
+            Kind::Limit,
+            format!(
+                "{name} had more than {} stacks, and further ones are merged into one site. The totals are still exact. Raise --max-stacks to keep more apart",
+                units::exact(max_stacks.into())
+            ),
+        )),
+        flag::CHILD_LOST => Some((
+            Kind::Unreachable,
+            format!(
+                "{name} started a process that could not be recorded, from inside a sandbox or a chroot, or after the recorder's file was removed. Run `heaplapse record` inside to see it"
+            ),
+        )),
+        flag::PYMALLOC => Some((
+            Kind::Allocator,
+            format!(
+                "{name} keeps Python's small objects in arenas of its own, which show as mapped memory and not as heap. Set PYTHONMALLOC=malloc to see each object, unless it is a free-threaded build"
+            ),
+        )),
+        flag::STDIO_UNSEEN => Some((
+            Kind::Io,
+            format!("the stdio calls of {name} could not be hooked, so they show as unattributed I/O"),
+        )),
+        flag::EARLY_CALLS => Some((
+            Kind::Allocator,
+            format!(
+                "{name} called the C library from an IFUNC resolver, before the recorder could start. What it allocated, mapped, read or wrote there is not counted"
+            ),
+        )),
+        flag::PLUGIN_UNSEEN => Some((
+            Kind::Allocator,
+            format!(
+                "{name} opened a plugin with RTLD_DEEPBIND that has an allocator of its own or calls past a preloaded library, and those calls are not counted. Open it without that flag"
+            ),
+        )),
+        _ => None,
+    };
+    let bits = (0..u64::BITS).map(|shift| 1 << shift).filter(|bit| flags & bit != 0);
+    bits.filter_map(describe).map(|(kind, message)| Warning::new(kind, message)).collect()
+}
+
+pub(crate) fn own_malloc(command: &[String]) -> Warning {
+    let message = format!(
+        "{} has a malloc of its own, so its heap shows only as mapped and resident memory. {LINKING_ADVICE}",
+        program(command)
+    );
+    Warning::new(Kind::Allocator, message)
+}
+
+pub(crate) fn linked_in(command: &[String], allocator: &str) -> Warning {
+    let message = format!(
+        "{} has {allocator} linked in, and what that serves shows only as mapped and resident memory. {LINKING_ADVICE}",
+        program(command)
+    );
+    Warning::new(Kind::Allocator, message)
+}
+
+pub(crate) fn resident(command: &[String], rss: u64, explained: u64, measured: Measured) -> Warning {
+    let name = program(command);
+    let message = format!(
+        "{name} had {} resident, far above the {} of {} that was seen. The rest is mapped files, stacks, static data, pages from its parent, memory from brk or raw system calls, or the recorder's own if there are millions of stacks; /proc/PID/smaps tells which",
+        units::size(rss),
+        units::size(explained),
+        if measured.mappings { "heap and mappings" } else { "heap" },
+    );
+    Warning::new(Kind::Resident, message)
+}
+
+pub(crate) fn corrupt(command: &[String]) -> Warning {
+    let message = format!(
+        "{} wrote over the recorder's memory, so its counts end there. That is a wild write: try valgrind or AddressSanitizer on it",
+        program(command)
+    );
+    Warning::new(Kind::Damaged, message)
+}
+
+pub(crate) fn cut_stacks(command: &[String]) -> Warning {
+    let message = format!(
+        "some stacks of {} lack their outer frames: they are over {MAX_FRAMES} frames deep, or pass through code without unwind tables. The counts are exact. Build with -fasynchronous-unwind-tables",
+        program(command)
+    );
+    Warning::new(Kind::CutStacks, message)
+}
+
+pub(crate) fn generated_code(command: &[String]) -> Warning {
+    let message = format!(
+        "some stacks of {} end in generated code, which has no unwind tables. The counts are exact; the runtime's own profiler can name its callers",
+        program(command)
+    );
+    Warning::new(Kind::CutStacks, message)
+}
+
+pub(crate) fn too_many_frames(command: &[String]) -> Warning {
+    let message = format!(
+        "the recording's tree of stacks is full, and further stacks of {} are merged into one site. The totals are still exact. Record less of the tree, with --no-follow or --duration",
+        program(command)
+    );
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn missing_io_path(folder: &Path) -> Warning {
+    Warning::new(
+        Kind::Io,
+        format!("--io-path {} does not exist, so no file I/O was counted there", folder.display()),
+    )
+}
+
+pub(crate) fn too_many_endpoints(limit: usize) -> Warning {
+    let limit = units::exact(limit as u64);
+    Warning::new(
+        Kind::Limit,
+        format!(
+            "files and peers beyond the first {limit} are summed as (others). The totals are still exact. Narrow it with --io-path"
+        ),
+    )
+}
+
+pub(crate) fn no_memory_for_stacks(command: &[String]) -> Warning {
+    let message = format!(
+        "`record` had no memory for more stacks, and further ones of {} are merged into one site. The totals are still exact. Raise `ulimit -v` or `ulimit -d`",
+        program(command)
+    );
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn segment_too_large(command: &[String]) -> Warning {
+    let message = format!(
+        "`record` had no address space left for the counts of {}, so they end there: what was live then shows as leaked, and its later children are missing. Raise `ulimit -v`",
+        program(command)
+    );
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn guests_lost() -> Warning {
+    let message =
+        "a list of forked children could not be read from the recorder's memory, so some may be missing";
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn backlog_overflowed() -> Warning {
+    let message = "`record` was stopped or held up while more processes started than its socket lets wait (net.core.somaxconn), so some may be missing";
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn no_descriptors_for_counters() -> Warning {
+    let message = "`record` had no descriptors left for the hardware counters of some processes, so those totals are too low. Raise the hard `ulimit -n`";
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn naming_cut_short(frames: usize) -> Warning {
+    let message = format!(
+        "naming was cut short with {frames} frames to go. To name them, pass --debug-dir with the program's folder to `report` or `view`"
+    );
+    Warning::new(Kind::NoSymbols, message)
+}
