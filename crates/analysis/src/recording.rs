@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use heaplapse_format::extras::{Extras, Kind, Language, ModuleLanguage};
 use heaplapse_format::index::{Fact, Store};
 use heaplapse_format::{
-    Endpoint, Exit, Header, Labels, Location, Module, ProcessEnd, ProcessId, Record, Result, Stack, Symbol,
-    ThreadId, Warning,
+    Endpoint, Exit, Header, Labels, Location, Module, ModuleId, ProcessEnd, ProcessId, Record, Result, Stack,
+    Symbol, ThreadId, Warning, WarningKind,
 };
 
 use crate::memos::Memos;
@@ -60,6 +61,7 @@ pub(crate) struct Defined {
     threads: Vec<ThreadInfo>,
     endpoints: Vec<Endpoint>,
     pub(crate) modules: Vec<Module>,
+    languages: Vec<Option<Language>>,
     pub(crate) locations: Vec<Location>,
     pub(crate) names: Vec<Vec<Symbol>>,
     /// Stack `n` is at `n - 1`.
@@ -127,6 +129,11 @@ impl Recording {
         Self::read(Store::open(path)?, progress)
     }
 
+    /// Does not read a large file whole, and so may miss damage. See [`Store::without_check`].
+    pub fn open_without_check(path: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+        Self::read(Store::open(path)?.without_check(), progress)
+    }
+
     /// Opens the bytes of a file.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         Self::read(Store::from_bytes(bytes)?, &mut |_, _| {})
@@ -156,6 +163,10 @@ impl Recording {
         let loaded = self.store.load(&mut learn, progress);
         if !matches!(loaded, Ok(false)) {
             self.memos.forget_answers();
+            defined.languages.resize(defined.modules.len(), None);
+            for row in self.store.extras().all::<ModuleLanguage>() {
+                defined.languages[row.module.index()] = Some(row.language);
+            }
             for thread in &mut defined.threads {
                 thread.end_ns = thread.end_ns.or(defined.processes[thread.process.index()].end_ns);
             }
@@ -203,7 +214,7 @@ impl Recording {
             let cause = self.store.damage().map_or_else(unfinished, ToString::to_string);
             let message =
                 format!("{cause}; this covers its first {}", crate::units::time(self.duration_ns()));
-            Warning { kind: "damaged".into(), message }
+            Warning::new(WarningKind::Damaged, message)
         });
         damaged.into_iter().chain(self.defined.warnings.iter().cloned()).collect()
     }
@@ -231,6 +242,22 @@ impl Recording {
 
     pub fn modules(&self) -> &[Module] {
         &self.defined.modules
+    }
+
+    /// `None` for a module of native code.
+    pub fn language_of(&self, module: ModuleId) -> Option<Language> {
+        self.defined.languages[module.index()]
+    }
+
+    /// The extras that belong to no interval, such as what was counted.
+    pub fn extras(&self) -> &Extras {
+        self.store.extras()
+    }
+
+    /// The extras of one kind between each two neighbours of `edges`, which are rising indexes of intervals, folded
+    /// to one row for each key.
+    pub fn series<K: Kind>(&self, edges: &[u64]) -> Result<Vec<Vec<K>>> {
+        self.store.series(edges)
     }
 
     fn recorded_intervals(&self) -> u64 {

@@ -236,7 +236,7 @@ impl<W: Write> Writer<W> {
         let offset = self.out.append(chunk::BATCH, &pending.encode(&mut self.dictionary, &self.catalog)?)?;
         self.out.send()?;
         let entry = StoredEntry::of_batch(offset, &outline, definitions.len() > 0);
-        self.index.add(entry, (&intervals, digests, series, &site_sizes), &self.catalog, &mut self.out)?;
+        self.index.add(entry, (&intervals, digests, &site_sizes), series, &self.catalog, &mut self.out)?;
         self.out.send()
     }
 }

@@ -67,7 +67,8 @@ impl Builder {
     pub(crate) fn add(
         &mut self,
         entry: StoredEntry,
-        (intervals, digests, series, site_sizes): (&[Interval], Vec<Digest>, Vec<Vec<Extra>>, &[SiteSizeRow]),
+        (intervals, digests, site_sizes): (&[Interval], Vec<Digest>, &[SiteSizeRow]),
+        series: Vec<Vec<Extra>>,
         catalog: &Catalog,
         out: &mut Appender<impl Write>,
     ) -> io::Result<()> {
