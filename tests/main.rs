@@ -7,6 +7,7 @@ mod demo;
 mod diff;
 mod exact;
 mod export;
+mod files;
 mod findings;
 mod record;
 mod release;

@@ -9,8 +9,8 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use heaplapse_analysis::{Memory, Recording, Scope};
 use heaplapse_export::{Added, Error, Export, Metric, Table};
-use heaplapse_format::{Mode, Reader};
-use heaplapse_merge::recordings_in;
+use heaplapse_format::Mode;
+use heaplapse_merge::{recordings_in, spare_recording};
 
 use crate::debug_files::DebugArgs;
 use crate::findings::SuppressionArgs;
@@ -133,19 +133,11 @@ impl Args {
             (Pprof | Perfetto, _) if self.is_for_stdout() && io::stdout().is_terminal() => {
                 "this format is binary and stdout is a terminal; name a file with -o"
             }
-            _ if !self.is_for_stdout() && is_recording(&self.output) => {
-                bail!("{} is a recording, and would be lost; choose another output", self.output.display())
-            }
-            _ => return Ok(format),
+            _ if self.is_for_stdout() => return Ok(format),
+            _ => return spare_recording(&self.output).map(|()| format),
         };
         bail!(complaint)
     }
-}
-
-/// Also one that is damaged, or from a newer version.
-fn is_recording(path: &Path) -> bool {
-    use heaplapse_format::Error::{Empty, Foreign, Io};
-    path.is_file() && !matches!(Reader::open(path), Err(Empty | Foreign | Io(_)))
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {

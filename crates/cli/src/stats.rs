@@ -100,6 +100,7 @@ impl Args {
 
 pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.find_output_among_inputs()?;
+    args.output.as_deref().map_or(Ok(()), heaplapse_merge::spare_recording)?;
     let has_place = args.output.is_some() || !io::stdout().is_terminal();
     ensure!(!args.html || has_place, "--html writes a page; name its file, as in -o runs.html");
     let mut options = Options::default();
@@ -110,7 +111,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let runs = read_runs(&args.inputs)?;
     runs.warnings().iter().take(WARNINGS_SHOWN).for_each(|warning| failure::say(warning));
     if let Some(more @ 1..) = runs.warnings().len().checked_sub(WARNINGS_SHOWN) {
-        failure::say(&format!("{more} more were skipped, which --json lists"));
+        failure::say(&format!("{more} more were skipped or are damaged, which --json lists"));
     }
     let report = Report::new(&runs, &options)?;
     let is_utf8 = text::is_utf8_locale(|name| std::env::var(name).ok());

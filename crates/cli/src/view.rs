@@ -7,12 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use heaplapse_analysis::Recording;
-use heaplapse_merge::Watch;
 use heaplapse_tui::{Followed, Follower, Options};
 
 use crate::debug_files::{DebugArgs, parse_folder};
 use crate::findings::SuppressionArgs;
-use crate::input;
+use crate::input::{self, Check};
 use crate::scope::{FoldArgs, ScopeArgs};
 
 #[derive(clap::Args)]
@@ -60,7 +59,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let watch = args.file.is_dir().then(|| input::watch(&args.file)).transpose()?;
     // Before opening, so that a file that is replaced in between is opened again.
     let opened = identity(&args.file);
-    let recording = open(&watch.as_ref().map_or(args.file.clone(), Watch::path))?;
+    let (mut recording, check) = match &watch {
+        Some(watch) => (input::open(&watch.path())?, None),
+        None => input::open_before_checking(&args.file)?,
+    };
+    args.debug.name_frames(&mut recording)?;
     if let Some(mut watch) = watch {
         options.title = Some(args.file.display().to_string());
         options.follower = Some(Box::new(move |recording| match watch.update(recording, open) {
@@ -69,7 +72,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             Err(error) => Err(format!("{error:#}")),
         }));
     } else {
-        (options.follower, options.until_complete) = (Some(follow_file(&args.file, opened, open)), true);
+        options.until_complete = check.is_none();
+        options.follower = Some(follow_file(&args.file, opened, check, open));
     }
     options.base = args.base.as_deref().map(open).transpose()?;
     if !heaplapse_tui::has_terminal() {
@@ -91,15 +95,21 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().filter(|file| file.len() > 0).map(|file| (file.dev(), file.ino()))
 }
 
-/// `record` puts a new file in an old one's place, so the open one would never grow again.
+/// `record` puts a new file in an old one's place, so the open one would never grow again. A file is also
+/// opened again if its `check` finds damage.
 fn follow_file<'a>(
     path: &'a Path,
     mut opened: Option<(u64, u64)>,
+    check: Option<Check>,
     open: impl Fn(&Path) -> Result<Recording> + 'a,
 ) -> Follower<'a> {
     Box::new(move |recording| {
+        let is_damaged = check.as_ref().is_some_and(Check::has_found_damage);
+        if recording.complete() && !is_damaged {
+            return Ok(Followed::Unchanged);
+        }
         let found = identity(path);
-        if found.is_some() && found != opened {
+        if is_damaged || found.is_some() && found != opened {
             *recording = open(path).map_err(|error| format!("{error:#}"))?;
             opened = found;
             return Ok(Followed::Replaced);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heaplapse_analysis::units;
 use heaplapse_format::{Header, Measured, Mode, Warning, WarningKind};
+use heaplapse_text::units;
 
 use crate::inputs::Input;
 

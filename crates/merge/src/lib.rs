@@ -18,4 +18,4 @@ mod tests;
 pub use folder::{Merged, Watch};
 pub use inputs::{Input, gather, recordings_in};
 pub use join::Plan;
-pub use output::is_recording;
+pub use output::spare_recording;

@@ -1,4 +1,4 @@
-//! Whether the result may take the place of a file.
+//! Whether an output may take the place of a file.
 
 use std::path::Path;
 
@@ -8,8 +8,16 @@ use heaplapse_format::{Error, Reader, read_summary};
 use crate::Plan;
 
 /// Also one that is damaged, or from a newer version. Links are followed.
-pub fn is_recording(path: &Path) -> bool {
+fn is_recording(path: &Path) -> bool {
     path.is_file() && !matches!(Reader::open(path), Err(Error::Empty | Error::Foreign | Error::Io(_)))
+}
+
+/// For an output that is no recording. With its name forgotten, `-o *.lapse` makes one the output.
+pub fn spare_recording(output: &Path) -> anyhow::Result<()> {
+    if is_recording(output) {
+        bail!("{} is a recording, and would be lost; choose another output", output.display());
+    }
+    Ok(())
 }
 
 impl Plan {

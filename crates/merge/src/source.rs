@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
-use heaplapse_analysis::units;
 use heaplapse_format::extras::{Counted, Counting, Extra, Kind, Place, Role};
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
     ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
     WarningKind,
 };
+use heaplapse_text::units;
 
 use crate::fold::{self, Fold};
 use crate::sink::Sink;

@@ -132,7 +132,7 @@ fn command_of(run: &Run) -> (&str, Option<&[String]>) {
     (run.program(), run.summary.header.command.get(1..))
 }
 
-/// What the new runs leave out and the old ones did not, which may be just what breaks `rule`.
+/// What the runs leave out, which may be just what breaks `rule`.
 fn doubt(old: &Runs, new: &Runs, rule: &Rule) -> Option<String> {
     let mut old_exits: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
     for run in &old.all {
@@ -147,8 +147,15 @@ fn doubt(old: &Runs, new: &Runs, rule: &Rule) -> Option<String> {
         let (count, all, named) = (failed.len(), new.all.len(), words::list(failed, 3));
         return Some(format!("{count} of {all} new runs failed as no old one did: {named}"));
     }
-    if let Some(skipped) = new.warnings().first() {
-        return Some(skipped.clone());
+    // Whatever the other side lacks too, the part that is missing here may be the one that matters.
+    let judged = if rule.is_relative() { vec![new, old] } else { vec![new] };
+    for runs in judged {
+        if let Some(skipped) = runs.warnings().first() {
+            return Some(skipped.clone());
+        }
+        if let Some(run) = runs.all.iter().find(|run| !run.summary.is_whole()) {
+            return Some(format!("{} lacks a part", run.name()));
+        }
     }
     // The recorded programs match each other whatever they are called.
     let key = |run: &Run, name: &String| (name != run.program()).then(|| name.clone());

@@ -103,13 +103,19 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// A file that can't be read is skipped, and adds to the `warnings` that came up in finding the files.
+    /// A file that can't be read is skipped. That, or damage, adds to the `warnings` that came up in finding the files.
     pub fn read(files: impl IntoIterator<Item = PathBuf>, mut warnings: Vec<String>) -> Result<Self, Error> {
         let mut all = Vec::new();
         for file in files {
             match heaplapse_format::read_summary(&file) {
                 // The header's labels describe the run. Those of its processes would only take up memory.
                 Ok(summary) => {
+                    if !summary.complete {
+                        warnings.push(format!(
+                            "{} is cut short or damaged, and has only its sound part",
+                            file.display()
+                        ));
+                    }
                     all.push(Run { file, summary: Summary { process_labels: Labels::new(), ..summary } })
                 }
                 Err(error) => warnings.push(format!("{} was skipped: {error}", file.display())),
@@ -122,7 +128,7 @@ impl Runs {
         Ok(Self { all, warnings })
     }
 
-    /// What was skipped, and why.
+    /// What was skipped or read only in part, and why.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
