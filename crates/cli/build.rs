@@ -71,6 +71,8 @@ fn main() {
     linker.arg(
         "-Wl,-z,now,-z,defs,-z,relro,-z,noexecstack,-Bsymbolic,--hash-style=gnu,--gc-sections,--strip-debug",
     );
+    // It may relocate itself before the loader does, and packed relocations cannot be applied twice.
+    linker.arg("-Wl,-z,nopack-relative-relocs");
     assert!(linker.status().expect("cannot run the C compiler").success(), "cannot link the recorder");
 
     let mut hasher = DefaultHasher::new();

@@ -1,4 +1,4 @@
-//! Open MPI.
+//! Open MPI and MPICH.
 
 use super::namespace::Namespace;
 use crate::support::{is_function, number};
@@ -25,4 +25,49 @@ fn the_report_names_the_rank_that_leaks_and_its_site() {
 
     let text = folder.heaplapse(&["report", "job.lapse"]).success().stdout;
     assert!(text.contains("rank 2 stands out") && text.contains("differs most: exchange_halo"), "{text}");
+}
+
+#[test]
+#[ignore = "needs Open MPI, and root for a network namespace"]
+fn open_mpi_hears_of_memory_that_is_given_back() {
+    let place = Namespace::new();
+    place.folder.write("releases.c", include_str!("releases.c"));
+    place.folder.sh("mpicc -g -O1 -fno-builtin -o releases releases.c -lopen-pal");
+    let run =
+        |record: &str| place.run(&format!("mpirun --allow-run-as-root -n 1 {record} ./releases")).success();
+    let alone = run("").stdout;
+    assert!(alone.trim().parse::<u32>().unwrap() >= 30, "{alone}");
+    assert_eq!(run("heaplapse record -q -o run.lapse --").stdout, alone);
+    let report = place.folder.report(&["run.lapse"]);
+    assert_eq!(["allocations", "frees"].map(|key| report.site("give_back", key)), [20, 20]);
+}
+
+/// Stands in for ssh. The other host has none of our variables, and not the recorder's file.
+const REMOTE_SHELL: &str = r#"#!/bin/sh
+while [ "$1" != remote ]; do shift; done; shift
+exec unshare --mount sh -c 'mount -t tmpfs none /var/cache; exec env -i PATH="$PATH" PLACE=remote sh -c "$0"' "$*"
+"#;
+
+#[test]
+#[ignore = "needs MPICH, Open MPI, and root for namespaces"]
+fn the_preload_stays_on_this_host() {
+    let place = Namespace::new();
+    place.folder.write("bin/ssh", REMOTE_SHELL);
+    place.folder.write(
+        "rank",
+        "#!/bin/sh\necho ${PLACE:-local} ${LD_PRELOAD:+preload} ${HEAPLAPSE_SESSION:+session}\n",
+    );
+    place.folder.sh("chmod +x bin/ssh rank");
+    for launcher in [
+        "mpiexec.hydra -launcher ssh -launcher-exec bin/ssh -localhost localhost -hosts localhost,remote",
+        "mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent $PWD/bin/ssh --mca oob_tcp_if_include lo \
+         --leave-session-attached --host localhost,remote -x LD_PRELOAD -x HEAPLAPSE_SESSION",
+    ] {
+        let run = place.run(&format!("heaplapse record -q -o run.lapse -- {launcher} -n 2 ./rank | sort"));
+        assert_eq!(run.stdout, "local preload session\nremote\n", "{run:?}");
+        assert!(!run.stderr.contains("ld.so"), "{run:?}");
+        let report = place.folder.report(&["run.lapse"]);
+        let is_rank = |process: &&serde_json::Value| process["command"][1] == "./rank";
+        assert_eq!(report.rows("processes").iter().filter(is_rank).count(), 1);
+    }
 }

@@ -7,11 +7,13 @@ mod hard_programs;
 mod input;
 mod io;
 mod last;
+mod lookups;
 mod measures;
 mod real_programs;
 mod reentry;
 mod sandboxes;
 mod signals;
+mod starts;
 mod tree;
 mod unharmed;
 mod warnings;
@@ -32,6 +34,16 @@ fn folder_with(file: &str) -> Folder {
 fn build(folder: &Folder, file: &str, flags: &str) {
     folder.write("common.h", source("common.h"));
     folder.compile_with(file, &source(file), flags);
+}
+
+/// Flags that build for another release, such as `2_39`. The last word alone makes a program run on it.
+fn for_glibc(release: &str) -> String {
+    let root =
+        std::env::var(format!("GLIBC_{release}")).expect("the variable that .ci/install.d/glibc.sh sets");
+    format!(
+        "--sysroot={root} -B{root}/usr/lib64 -L{root}/usr/lib64 \
+         -Wl,--disable-new-dtags,-rpath={root}/lib64,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2"
+    )
 }
 
 fn source(file: &str) -> String {

@@ -7,7 +7,9 @@ const PT_LOAD: u64 = 1;
 const PT_DYNAMIC: u64 = 2;
 const PT_INTERP: u64 = 3;
 const DT_NEEDED: u64 = 1;
+const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
 const DT_STRSZ: u64 = 10;
 const DT_SONAME: u64 = 14;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
@@ -19,6 +21,14 @@ pub const fn gnu_hash(name: &[u8]) -> u32 {
         index += 1;
     }
     hash
+}
+
+/// The hash of the older table, `.hash`.
+pub fn sysv_hash(name: &[u8]) -> u32 {
+    name.iter().fold(0, |hash: u32, &byte| {
+        let hash = (hash << 4).wrapping_add(byte.into());
+        (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+    })
 }
 
 /// `None` also for a file that makes no sense, which the kernel will refuse by itself.
@@ -104,9 +114,32 @@ impl<'a> Elf<'a> {
         Some(strings.split(|&byte| byte == 0).any(|string| string == name))
     }
 
-    /// Goes by the name's 31-bit hash alone, which spares the pages of the symbol table.
     fn exports(self, name: &[u8]) -> Option<bool> {
-        let (table, hash) = (self.table(DT_GNU_HASH)?, u64::from(gnu_hash(name)));
+        match self.table(DT_GNU_HASH) {
+            Some(table) => self.is_in_gnu_table(table, name),
+            None => self.is_in_sysv_table(self.table(DT_HASH)?, name),
+        }
+    }
+
+    fn is_in_sysv_table(self, table: u64, name: &[u8]) -> Option<bool> {
+        let word = |index: u64| self.number(table.checked_add(index * 4)?, 4);
+        let (bucket_count, symbols, strings) = (word(0)?, self.table(DT_SYMTAB)?, self.table(DT_STRTAB)?);
+        let mut symbol = word(2 + u64::from(sysv_hash(name)).checked_rem(bucket_count)?)?;
+        // A damaged chain can be a circle.
+        for _ in 0..word(1)?.min(self.0.len() as u64) {
+            let entry = symbols.checked_add(symbol * 24)?;
+            let found = self.string(strings.checked_add(self.number(entry, 4)?)?)?;
+            if symbol == 0 || found == name {
+                return Some(self.number(entry + 6, 2)? != 0);
+            }
+            symbol = word(2 + bucket_count + symbol)?;
+        }
+        None
+    }
+
+    /// Goes by the name's 31-bit hash alone, which spares the pages of the symbol table.
+    fn is_in_gnu_table(self, table: u64, name: &[u8]) -> Option<bool> {
+        let hash = u64::from(gnu_hash(name));
         let (bucket_count, first_symbol) = (self.number(table, 4)?, self.number(table + 4, 4)?);
         let buckets = table + 16 + self.number(table + 8, 4)? * 8;
         let symbol = self.number(buckets + hash.checked_rem(bucket_count)? * 4, 4)?;

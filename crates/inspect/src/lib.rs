@@ -5,9 +5,10 @@
 #![cfg_attr(not(test), no_std)]
 
 mod elf;
+pub mod launcher;
 pub mod preload;
 
-pub use elf::gnu_hash;
+pub use elf::{gnu_hash, sysv_hash};
 
 /// Why a program runs without the recorder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,7 +21,7 @@ pub enum Obstacle {
     /// Another processor's program, or one for another C library.
     Foreign,
     Sanitizer,
-    /// The new image could not read the recorder's file.
+    /// The new image could not read the recorder's file, or should not trust it.
     Unreachable,
     /// A seccomp filter would kill the new image for the recorder's calls.
     Sandboxed,

@@ -35,8 +35,8 @@ pub(crate) struct Once<T> {
     value: UnsafeCell<MaybeUninit<T>>,
 }
 
-// SAFETY: the value is written once, before `state` says so, and only read afterwards.
-unsafe impl<T> Sync for Once<T> {}
+// SAFETY: the value is written once, by any thread, before `state` says so, and then shared by all.
+unsafe impl<T: Send + Sync> Sync for Once<T> {}
 
 impl<T> Once<T> {
     const TAKEN: u8 = 1;
@@ -56,16 +56,21 @@ impl<T> Once<T> {
             unsafe { (*self.value.get()).write(value) };
             self.state.store(Self::READY, Release);
         }
+        self.get()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&T> {
         // SAFETY: READY is stored after the value.
         (self.state.load(Acquire) == Self::READY).then(|| unsafe { (*self.value.get()).assume_init_ref() })
     }
 }
 
-/// `None` in a process that no collector asked for.
+/// `None` in a process that no collector asked for, and while the loader is relocating.
 #[inline]
 pub(crate) fn get() -> Option<&'static Config> {
     static CONFIG: Once<Config> = Once::new();
-    CONFIG.get_or_make(read)
+    CONFIG.get().or_else(|| startup::is_complete().then(|| CONFIG.get_or_make(read))?)
 }
 
 #[inline]
@@ -95,14 +100,15 @@ fn read() -> Option<Config> {
 
     let modules = startup::get()?;
     let own_malloc = if modules.is_first(b"malloc") { 0 } else { flag::OWN_MALLOC };
-    let pymalloc = modules.all().iter().any(|module| module.find(b"Py_Initialize").is_some())
+    let pymalloc = modules.all().iter().any(|module| module.defines(b"Py_Initialize"))
         && !environment.value("PYTHONMALLOC").is_some_and(|value| value.starts_with(b"malloc"));
+    let early_calls = if startup::had_early_calls() { flag::EARLY_CALLS } else { 0 };
     Some(Config {
         session,
         session_entry: entry.get(..=entry_length)?,
         command: &command[..command_length],
         glibc_malloc: core::ptr::eq(modules.allocator(), modules.libc()),
-        flags: own_malloc | if pymalloc { flag::PYMALLOC } else { 0 },
+        flags: own_malloc | early_calls | if pymalloc { flag::PYMALLOC } else { 0 },
     })
 }
 

@@ -64,6 +64,7 @@ static COLLECTOR_GONE: AtomicBool = AtomicBool::new(false);
 /// The process's header, while it is being recorded. The first call starts the recording.
 pub(crate) fn recording() -> Option<&'static ProcessHeader> {
     if LOCAL.status.load(Relaxed) == FRESH
+        && glibc::startup::is_complete()
         && LOCAL.status.compare_exchange(FRESH, OFF, Acquire, Relaxed).is_ok()
         && let Some(header) = config::get().and_then(start)
     {

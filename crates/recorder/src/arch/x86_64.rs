@@ -1,7 +1,8 @@
 //! x86-64: system calls, thread-local storage, registers and entry stubs.
 
 use core::arch::{asm, global_asm, naked_asm};
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub(crate) const PAGE: usize = 4096;
 pub(crate) const ADDRESS_BITS: u32 = 47;
@@ -42,7 +43,7 @@ pub(crate) mod call {
             PRCTL = 157, GETTID = 186, FGETXATTR = 193, CLOCK_GETTIME = 228, TGKILL = 234, OPENAT = 257,
             NEWFSTATAT = 262, READLINKAT = 267, PRLIMIT64 = 302, PROCESS_VM_READV = 310,
             MEMFD_CREATE = 319, PIDFD_OPEN = 434;
-        watched: WRITE = 1, DUP2 = 33, DUP3 = 292, SECCOMP = 317, CLOSE_RANGE = 436
+        watched: WRITE = 1, DUP2 = 33, EXECVE = 59, DUP3 = 292, SECCOMP = 317, EXECVEAT = 322, CLOSE_RANGE = 436
     }
 }
 
@@ -92,22 +93,31 @@ global_asm!(
     ".popsection",
 );
 
+/// Where that word lies from the thread pointer. The GOT tells only once the recorder is relocated, so
+/// until a word is set this is the place of `tcbhead_t.sysinfo`, which is always zero on x86-64.
+static THREAD_WORD_OFFSET: AtomicUsize = AtomicUsize::new(0x20);
+
 #[inline(always)]
 pub(crate) fn thread_word() -> usize {
     let word;
-    // SAFETY: reads this thread's copy of the word above.
+    // SAFETY: reads this thread's copy of the word above, or the zero.
     unsafe {
-        asm!("mov {0}, qword ptr [rip + heaplapse_thread_word@GOTTPOFF]", "mov {0}, qword ptr fs:[{0}]",
-            out(reg) word, options(nostack, readonly, preserves_flags));
+        asm!("mov {0}, qword ptr fs:[{0}]", inout(reg) THREAD_WORD_OFFSET.load(Relaxed) => word,
+            options(nostack, readonly, preserves_flags));
     }
     word
 }
 
 pub(crate) fn set_thread_word(word: usize) {
+    let offset;
     // SAFETY: writes this thread's copy of the word above.
     unsafe {
         asm!("mov {0}, qword ptr [rip + heaplapse_thread_word@GOTTPOFF]", "mov qword ptr fs:[{0}], {1}",
-            out(reg) _, in(reg) word, options(nostack, preserves_flags));
+            out(reg) offset, in(reg) word, options(nostack, preserves_flags));
+    }
+    // Every call of a hook reads its cache line.
+    if THREAD_WORD_OFFSET.load(Relaxed) != offset {
+        THREAD_WORD_OFFSET.store(offset, Relaxed);
     }
 }
 

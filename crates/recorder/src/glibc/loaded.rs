@@ -10,26 +10,13 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use heaplapse_shm::note::{self, Note};
 use heaplapse_shm::session::option;
 
-use super::{Module, c_bytes, redirect, startup};
+use super::link_map::{Layout, LinkMap, MIN_LINK_MAP_BYTES};
+use super::{DeepPlugin, Module, c_bytes, redirect, startup};
 use crate::collections::spread;
 use crate::config;
 use crate::link::Link;
 use crate::process::{self, LOCAL};
 use crate::sys::{self, Descriptor};
-
-/// The start of `struct link_map`. The last field is not public, but has been there since glibc 2.4.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    path: *const c_char,
-    _dynamic: usize,
-    next: usize,
-    previous: usize,
-    itself: usize,
-}
-
-/// No glibc's `link_map` is smaller.
-const MIN_LINK_MAP_BYTES: usize = 1000;
 
 struct Plugin {
     link_map: AtomicUsize,
@@ -112,21 +99,30 @@ pub(crate) fn owner_of(address: usize) -> Option<Owner> {
     Some(Owner::new(map.bias, path, file_key_of(link_map, map.path), unwind_index))
 }
 
+/// The module of code that is running, and so stays loaded.
+#[allow(dead_code, reason = "for the hooks of interpreters")]
+pub(crate) fn module_at(address: usize) -> Option<Module> {
+    let modules = startup::get()?;
+    if let Some(module) = modules.all().iter().find(|module| module.contains(address)) {
+        return Some(*module);
+    }
+    let link_map = match super::find_object(address) {
+        Some(found) => found?.link_map,
+        None => find_with_lock(address)?.0,
+    };
+    let layout = Layout::learn(modules.rendezvous()?.first?, modules.all().first()?)?;
+    // SAFETY: the loader has just named it.
+    Some(layout.module_of(unsafe { &*(link_map as *const LinkMap) }))
+}
+
 /// For glibc before 2.35.
 fn find_with_lock(address: usize) -> Option<(usize, Option<usize>)> {
-    let debug = startup::get()?.loader().find(b"_r_debug")?;
+    let first = startup::get()?.rendezvous()?.first?;
     let mut found = None;
     Module::each(|module| {
         if module.contains(address) {
-            // SAFETY: `r_debug` has the list of modules in its second word, and the lock is held.
-            let mut map = unsafe { *(debug as *const usize).add(1) };
-            // SAFETY: as above.
-            while let Some(link) = unsafe { (map as *const LinkMap).as_ref() }
-                && link.path.cast() != module.path.as_ptr()
-            {
-                map = link.next;
-            }
-            found = (map != 0).then(|| (map, module.unwind_index()));
+            let map = first.onwards().find(|map| map.path.cast() == module.path.as_ptr());
+            found = map.map(|map| (sys::address_of(map), module.unwind_index()));
         }
         found.is_some()
     });
@@ -222,6 +218,30 @@ fn program_path(program: &Module) -> usize {
     }
 }
 
+/// Follows a `dlopen` by the loader's calls of `calloc`, and gives a deep-bound plugin at the one moment
+/// when its modules are all mapped and none is relocated: as the loader checks their versions.
+///
+/// # Safety
+/// The loader must be the caller, and the result must not outlive its call.
+pub(crate) unsafe fn follow_loader(block: usize, count: usize, each: usize) -> Option<DeepPlugin> {
+    /// `struct r_found_version`. What the loader allocates without its lock has other sizes.
+    const VERSION_BYTES: usize = 24;
+    static NEWEST: AtomicUsize = AtomicUsize::new(0);
+    let modules = startup::get()?;
+    if each == 1 && count >= MIN_LINK_MAP_BYTES {
+        NEWEST.store(block, Relaxed);
+        redirect::withdraw_unbacked_hooks();
+    } else if each == VERSION_BYTES
+        && let newest @ 1.. = NEWEST.swap(0, Relaxed)
+    {
+        // SAFETY: the caller's promise.
+        return unsafe {
+            DeepPlugin::being_opened(modules.rendezvous()?.first?, modules.all().first()?, newest)
+        };
+    }
+    None
+}
+
 /// Follows a block that the loader has allocated until it proves to be a loaded module, or not.
 #[derive(Default)]
 pub(crate) struct LoadWatch {
@@ -254,7 +274,6 @@ impl LoadWatch {
             self.candidate = if self.calls_left > 0 { candidate } else { 0 };
             return self.calls_left > 0;
         }
-        redirect::prepare_for_plugins();
         if config::wants(option::STACKS) {
             file_key_of(candidate, field(offset_of!(LinkMap, path)) as *const c_char);
         }

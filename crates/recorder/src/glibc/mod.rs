@@ -1,18 +1,23 @@
 //! Everything that is specific to glibc and its loader.
 
+mod early;
+mod link_map;
 pub(crate) mod loaded;
 mod module;
 mod next;
 pub(crate) mod redirect;
 pub(crate) mod startup;
 pub(crate) mod stdio;
+mod symbols;
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+pub(crate) use link_map::DeepPlugin;
 pub(crate) use module::Module;
 pub(crate) use next::Next;
+pub(crate) use symbols::Symbols;
 
 use crate::arch::{PAGE, call};
 use crate::sandbox::{self, Verdict};
@@ -32,13 +37,13 @@ unsafe extern "C" {
 pub(crate) struct Strings(pub(crate) *const *const c_char);
 
 impl Strings {
-    pub(crate) fn pointers(self) -> impl Iterator<Item = *const c_char> {
+    pub(crate) fn pointers(self) -> impl Iterator<Item = *const c_char> + Clone {
         // SAFETY: the program vouches for arrays that it passes to the C library.
         let pointer_at = move |index| (!self.0.is_null()).then(|| unsafe { *self.0.add(index) });
         (0..).map_while(pointer_at).take_while(|pointer| !pointer.is_null())
     }
 
-    pub(crate) fn iter<'a>(self) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn iter<'a>(self) -> impl Iterator<Item = &'a [u8]> + Clone {
         // SAFETY: as above.
         self.pointers().map(|pointer| unsafe { c_bytes(pointer) })
     }
@@ -106,6 +111,13 @@ pub(crate) fn environment() -> Strings {
     unsafe { environ }
 }
 
+/// # Safety
+/// The array and its strings must never be freed, since other threads may be reading them.
+pub(crate) unsafe fn set_environment(environment: Strings) {
+    // SAFETY: a program may assign to it.
+    unsafe { environ = environment };
+}
+
 pub(crate) fn set_errno(Errno(number): Errno) {
     // SAFETY: the location is the calling thread's.
     unsafe { *__errno_location() = number };
@@ -129,7 +141,8 @@ macro_rules! call_libc {
     }};
 }
 
-fn own_function(cache: &AtomicUsize, name: &[u8]) -> Option<usize> {
+/// The address of the C library's own function, which `cache` keeps.
+pub(crate) fn own_function(cache: &AtomicUsize, name: &[u8]) -> Option<usize> {
     if cache.load(Relaxed) == 0 {
         let modules = startup::get()?;
         // Before glibc 2.34 some of these are in libpthread.

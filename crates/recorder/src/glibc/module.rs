@@ -1,27 +1,20 @@
-//! A loaded ELF module: its segments and its dynamic symbols.
-//!
-//! `dlsym` takes a lock, allocates and changes `dlerror`, so the recorder looks symbols up itself.
+//! A loaded ELF module and its segments.
 
 use core::ffi::{c_char, c_void};
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
-use heaplapse_inspect::gnu_hash;
-
-use super::{c_bytes, redirect};
+use super::link_map::LinkMap;
+use super::{Symbols, c_bytes, early};
 use crate::arch::{PAGE, call};
 use crate::sys;
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
+const PT_PHDR: u32 = 6;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
-const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_GNU_HASH: usize = 0x6fff_fef5;
-const DT_VERSYM: usize = 0x6fff_fff0;
-/// Each is the tag of a table of relocations and the tag of its size.
-const RELOCATION_TAGS: [(usize, usize); 2] = [(7, 8), (23, 2)];
 
 #[repr(C)]
 struct Segment {
@@ -35,27 +28,51 @@ struct Segment {
     _alignment: usize,
 }
 
-#[repr(C)]
-pub(super) struct Symbol {
-    name: u32,
-    pub(super) info: u8,
-    _visibility: u8,
-    section: u16,
-    pub(super) value: usize,
-    _size: usize,
-}
-
 /// The start of `struct dl_phdr_info`.
 #[repr(C)]
-struct Info {
-    bias: usize,
-    path: *const c_char,
-    segments: *const Segment,
-    segment_count: u16,
+pub(super) struct Info {
+    pub(super) bias: usize,
+    pub(super) path: *const c_char,
+    pub(super) segments: usize,
+    pub(super) segment_count: u16,
 }
 
-unsafe extern "C" {
-    fn dl_iterate_phdr(visit: extern "C" fn(&Info, usize, *mut c_void) -> i32, data: *mut c_void) -> i32;
+impl Info {
+    /// # Safety
+    /// A library that is linked for address 0 must be loaded at `start`.
+    pub(super) unsafe fn of_header(start: usize) -> Self {
+        // SAFETY: the caller's promise; these are `e_phoff` and `e_phnum`.
+        let (offset, segment_count) =
+            unsafe { (*((start + 32) as *const usize), *((start + 56) as *const u16)) };
+        Self { bias: start, path: core::ptr::null(), segments: start + offset, segment_count }
+    }
+
+    /// # Safety
+    /// The program's segment headers must lie at `segments`.
+    pub(super) unsafe fn of_program(segments: usize, segment_count: u16) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        let headers =
+            unsafe { core::slice::from_raw_parts(segments as *const Segment, segment_count.into()) };
+        let bias = segments.wrapping_sub(headers.iter().find(|segment| segment.kind == PT_PHDR)?.address);
+        Some(Self { bias, path: core::ptr::null(), segments, segment_count })
+    }
+}
+
+/// A name that only the C library exports.
+pub(super) const LIBC_MARK: &[u8] = b"gnu_get_libc_version";
+
+type Iterate = unsafe extern "C" fn(extern "C" fn(&Info, usize, *mut c_void) -> i32, *mut c_void) -> i32;
+
+/// The C library's `dl_iterate_phdr`. The program may have one of its own, which allocates.
+fn iterate() -> Option<Iterate> {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    if ADDRESS.load(Relaxed) == 0 {
+        let mut modules = early::first_link_map()?.onwards().last()?.backwards().map(LinkMap::symbols);
+        let libc = modules.find(|module| module.index_of(LIBC_MARK).is_some())?;
+        ADDRESS.store(libc.address_of(libc.index_of(b"dl_iterate_phdr")?), Relaxed);
+    }
+    // SAFETY: that is its type.
+    unsafe { core::mem::transmute(ADDRESS.load(Relaxed)) }
 }
 
 /// Valid only while the module stays loaded.
@@ -66,10 +83,7 @@ pub(crate) struct Module {
     pub(crate) path: &'static [u8],
     segments: &'static [Segment],
     extent: (usize, usize),
-    symbols: usize,
-    strings: usize,
-    versions: usize,
-    gnu_hash: usize,
+    pub(crate) symbols: Symbols,
 }
 
 impl Module {
@@ -79,34 +93,36 @@ impl Module {
             // SAFETY: `data` is the reference made below, and the loader vouches for `info`.
             unsafe { (*data.cast::<&mut dyn FnMut(Module) -> bool>())(Module::new(info)).into() }
         }
-        let mut visit: &mut dyn FnMut(Self) -> bool = &mut visit;
-        // SAFETY: `forward` reads `data` as what it is.
-        unsafe { dl_iterate_phdr(forward, (&raw mut visit).cast()) };
+        if let Some(iterate) = iterate() {
+            let mut visit: &mut dyn FnMut(Self) -> bool = &mut visit;
+            // SAFETY: `forward` reads `data` as what it is.
+            unsafe { iterate(forward, (&raw mut visit).cast()) };
+        }
     }
 
     /// # Safety
     /// `info` must describe a loaded module.
-    unsafe fn new(info: &Info) -> Self {
+    pub(super) unsafe fn new(info: &Info) -> Self {
         // SAFETY: the caller's promise.
         let (path, segments) = unsafe {
-            (c_bytes(info.path), core::slice::from_raw_parts(info.segments, info.segment_count.into()))
+            (c_bytes(info.path), core::slice::from_raw_parts(info.segments as _, info.segment_count.into()))
         };
-        let mut module = Self {
-            bias: info.bias,
-            path,
-            segments,
-            extent: (0, 0),
-            symbols: 0,
-            strings: 0,
-            versions: 0,
-            gnu_hash: 0,
-        };
+        let mut module =
+            Self { bias: info.bias, path, segments, extent: (0, 0), symbols: Symbols::default() };
         let ranges = module.segments_of(PT_LOAD).map(|(range, _)| range);
         module.extent =
             ranges.fold((usize::MAX, 0), |(start, end), range| (start.min(range.start), end.max(range.end)));
-        [module.symbols, module.strings, module.versions, module.gnu_hash] =
-            [DT_SYMTAB, DT_STRTAB, DT_VERSYM, DT_GNU_HASH].map(|tag| module.table(tag).unwrap_or(0));
+        // SAFETY: as above.
+        module.symbols = unsafe { Symbols::new(info.bias, module.dynamic_section().unwrap_or(0)) };
         module
+    }
+
+    pub(super) fn segments_address(&self) -> usize {
+        sys::address_of(self.segments)
+    }
+
+    pub(super) fn dynamic_section(&self) -> Option<usize> {
+        Some(self.segments_of(PT_DYNAMIC).next()?.0.start)
     }
 
     fn segments_of(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, &Segment)> {
@@ -131,7 +147,7 @@ impl Module {
         self.segment_at(address).is_some()
     }
 
-    pub(super) fn extent(&self) -> Range<usize> {
+    pub(crate) fn extent(&self) -> Range<usize> {
         self.extent.0..self.extent.1
     }
 
@@ -170,107 +186,20 @@ impl Module {
         Some(())
     }
 
-    fn dynamic(&self, wanted: usize) -> Option<usize> {
-        let start = self.segments_of(PT_DYNAMIC).next()?.0.start as *const [usize; 2];
-        // SAFETY: the dynamic section ends with a zero tag.
-        let mut entries = (0..).map(|index| unsafe { *start.add(index) }).take_while(|&[tag, _]| tag != 0);
-        entries.find(|&[tag, _]| tag == wanted).map(|[_, value]| value)
-    }
-
-    fn table(&self, tag: usize) -> Option<usize> {
-        // The loader adds the bias to these entries, except where the section is read-only.
-        self.dynamic(tag)
-            .map(|value| if self.extent().contains(&value) { value } else { self.bias.wrapping_add(value) })
-    }
-
-    pub(super) fn symbol(&self, index: u32) -> *mut Symbol {
-        (self.symbols as *mut Symbol).wrapping_add(index as usize)
-    }
-
-    pub(super) fn name_of(&self, index: u32) -> &'static [u8] {
-        // SAFETY: indexes come from the module's own tables.
-        unsafe { c_bytes((self.strings + (*self.symbol(index)).name as usize) as *const c_char) }
-    }
-
-    fn is_default_definition(&self, index: u32) -> bool {
-        const HIDDEN_VERSION: u16 = 0x8000;
-        // SAFETY: as above.
-        unsafe {
-            (*self.symbol(index)).section != 0
-                && (self.versions == 0
-                    || *(self.versions as *const u16).add(index as usize) & HIDDEN_VERSION == 0)
-        }
-    }
-
-    /// The index of the symbol that a reference without a version would bind to.
-    pub(super) fn index_of(&self, name: &[u8]) -> Option<u32> {
-        let is_match = |&index: &u32| self.is_default_definition(index) && self.name_of(index) == name;
-        if self.gnu_hash == 0 {
-            // SAFETY: the second word of the older kind of table counts the symbols.
-            return (1..unsafe { *(self.table(DT_HASH)? as *const u32).add(1) }).find(is_match);
-        }
-        let hash = gnu_hash(name);
-        // SAFETY: the layout of `.gnu.hash`, in which each chain ends with an odd word.
-        unsafe {
-            let [bucket_count, first, filter_words, _] = *(self.gnu_hash as *const [u32; 4]);
-            let filter = (self.gnu_hash + 16) as *const u64;
-            if *filter.add((hash / 64).checked_rem(filter_words)? as usize) >> (hash % 64) & 1 == 0 {
-                return None;
-            }
-            let buckets = filter.add(filter_words as usize).cast::<u32>();
-            let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
-            loop {
-                let link = *buckets
-                    .add(bucket_count as usize + index.checked_sub(first).filter(|_| index != 0)? as usize);
-                if link | 1 == hash | 1 && is_match(&index) {
-                    return Some(index);
-                }
-                index = (link & 1 == 0).then_some(index + 1)?;
-            }
-        }
-    }
-
     /// The address of what the module exports under this name.
     pub(crate) fn find(&self, name: &[u8]) -> Option<usize> {
-        const INDIRECT_FUNCTION: u8 = 10;
-        let symbol = self.symbol(self.index_of(name)?);
-        let address = self.bias.wrapping_add(redirect::original_value(symbol));
-        // SAFETY: the symbol is in the table; an indirect function is a resolver without arguments.
-        unsafe {
-            let is_indirect = (*symbol).info & 0xf == INDIRECT_FUNCTION;
-            Some(if is_indirect {
-                core::mem::transmute::<usize, extern "C" fn() -> usize>(address)()
-            } else {
-                address
-            })
-        }
+        Some(self.symbols.address_of(self.symbols.index_of(name)?))
     }
 
-    /// The indexes of all that the module exports, which come last in its table.
-    pub(super) fn exports(&self) -> Range<u32> {
-        if self.gnu_hash == 0 {
-            return 0..0;
-        }
-        // SAFETY: as in `index_of`.
-        unsafe {
-            let [bucket_count, first, filter_words, _] = *(self.gnu_hash as *const [u32; 4]);
-            let buckets = (self.gnu_hash + 16 + filter_words as usize * 8) as *const u32;
-            let last_chain = (0..bucket_count as usize).map(|bucket| *buckets.add(bucket)).max().unwrap_or(0);
-            let ends_chain = |&index: &u32| *buckets.add((bucket_count + index - first) as usize) & 1 != 0;
-            (last_chain.max(first)..).find(ends_chain).map_or(0..0, |last| first..last + 1)
-        }
+    /// The same, with its size in bytes.
+    #[allow(dead_code, reason = "for the hooks of interpreters")]
+    pub(crate) fn find_sized(&self, name: &[u8]) -> Option<(usize, usize)> {
+        let index = self.symbols.index_of(name)?;
+        // SAFETY: the symbol is in the table.
+        Some((self.symbols.address_of(index), unsafe { (*self.symbols.symbol(index)).size }))
     }
 
-    /// Each relocation's slot, type and symbol.
-    pub(super) fn relocations(&self) -> impl Iterator<Item = (usize, u32, u32)> {
-        let tables = RELOCATION_TAGS
-            .into_iter()
-            .filter_map(|(tag, size)| Some((self.table(tag)?, self.dynamic(size)?)));
-        tables
-            // SAFETY: the loader has read the same tables.
-            .flat_map(|(start, bytes)| unsafe {
-                core::slice::from_raw_parts(start as *const [usize; 3], bytes / 24)
-            })
-            .map(|&[offset, info, _]| (self.bias.wrapping_add(offset), info as u32, (info >> 32) as u32))
+    pub(crate) fn defines(&self, name: &[u8]) -> bool {
+        self.symbols.index_of(name).is_some()
     }
 }

@@ -24,11 +24,25 @@ impl Next {
         }
     }
 
+    /// The same without a `Next`, whose pointer to its name costs a relocation.
+    #[inline(always)]
+    pub(crate) fn kept_in(cache: &AtomicUsize, name: &str) -> usize {
+        match cache.load(Relaxed) {
+            0 => look_up(cache, name.as_bytes()),
+            address => address,
+        }
+    }
+
     /// For a caller that must make no call of its own to find out.
     #[inline(always)]
     pub(crate) fn if_known(&self) -> Option<unsafe extern "C" fn(usize)> {
         // SAFETY: it is null or a function.
         unsafe { core::mem::transmute(self.address.load(Relaxed)) }
+    }
+
+    /// Whether a library of the program's stands between the recorder and the C library.
+    pub(crate) fn is_wrapped(&self) -> bool {
+        startup::get().is_some_and(|modules| !modules.libc().contains(self.address()))
     }
 
     /// Calls it with arguments that each fit a word, as those of every hook do.
@@ -64,22 +78,29 @@ impl Next {
     #[cold]
     #[inline(never)]
     fn resolve(&self) -> usize {
-        extern "C" fn missing() -> isize {
-            super::set_errno(Errno::NOSYS);
-            -1
-        }
-        let name = self.name.as_bytes();
-        if let Some((_, address)) = startup::get().and_then(|modules| modules.next(name)) {
-            self.address.store(address, Relaxed);
-            return address;
-        }
-        // A module that was loaded later can go again, so what is found there is not kept.
-        let (mut found, mut is_past_recorder) = (None, false);
-        Module::each(|module| {
-            found = module.find(name).filter(|_| is_past_recorder);
-            is_past_recorder |= module.contains(sys::address_of(self));
-            found.is_some()
-        });
-        found.unwrap_or(missing as *const () as usize)
+        // This comes first, since the name is a pointer that may await relocation.
+        startup::get();
+        look_up(&self.address, self.name.as_bytes())
     }
+}
+
+#[cold]
+#[inline(never)]
+fn look_up(cache: &AtomicUsize, name: &[u8]) -> usize {
+    extern "C" fn missing() -> isize {
+        super::set_errno(Errno::NOSYS);
+        -1
+    }
+    if let Some((_, address)) = startup::get().and_then(|modules| modules.next(name)) {
+        cache.store(address, Relaxed);
+        return address;
+    }
+    // A module that was loaded later can go again, so what is found there is not kept.
+    let (mut found, mut is_past_recorder) = (None, false);
+    Module::each(|module| {
+        found = module.find(name).filter(|_| is_past_recorder);
+        is_past_recorder |= module.contains(sys::address_of(cache));
+        found.is_some()
+    });
+    found.unwrap_or(missing as *const () as usize)
 }

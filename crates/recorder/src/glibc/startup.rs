@@ -3,9 +3,11 @@
 use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::Module;
+use super::link_map::Rendezvous;
+use super::module::LIBC_MARK;
 use crate::config::Once;
 use crate::{arch, sys};
 
@@ -32,6 +34,35 @@ pub(crate) fn get() -> Option<&'static Modules> {
     MODULES.get_or_make(list)
 }
 
+static IS_COMPLETE: AtomicBool = AtomicBool::new(false);
+static HAD_EARLY_CALLS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the loader has relocated every module and set up thread-local storage. Before that, hooks
+/// only pass calls on.
+#[inline]
+pub(crate) fn is_complete() -> bool {
+    #[cold]
+    #[inline(never)]
+    fn ask_loader() -> bool {
+        let Some(rendezvous) = get().and_then(Modules::rendezvous) else { return false };
+        // A `dlopen` allocates before it adds a module, so its state is never the first that is seen.
+        let state = if rendezvous.is_adding_modules() { &HAD_EARLY_CALLS } else { &IS_COMPLETE };
+        state.store(true, Relaxed);
+        IS_COMPLETE.load(Relaxed)
+    }
+    IS_COMPLETE.load(Relaxed) || ask_loader()
+}
+
+/// For the recorder's constructor. Before glibc 2.35, the loader reports to the program's copy of
+/// `_r_debug` if there is one, and [`is_complete`] never hears.
+pub(crate) fn constructors_have_begun() {
+    IS_COMPLETE.store(true, Relaxed);
+}
+
+pub(crate) fn had_early_calls() -> bool {
+    HAD_EARLY_CALLS.load(Relaxed)
+}
+
 /// Errs towards `true` until [`get`] has been called.
 #[inline(always)]
 pub(crate) fn is_in_loader(address: usize) -> bool {
@@ -51,15 +82,16 @@ fn list() -> Option<Modules> {
     });
     // SAFETY: that many were written.
     let all = unsafe { core::slice::from_raw_parts(storage.as_ptr().cast::<Module>(), count) };
-    let exporter = |name: &[u8]| all.iter().rposition(|module| module.index_of(name).is_some());
+    let exporter = |name: &[u8]| all.iter().rposition(|module| module.defines(name));
     let recorder = all.iter().position(|module| module.contains(sys::address_of(&LOADER_START)))?;
-    let libc = exporter(b"gnu_get_libc_version")?;
+    let libc = exporter(LIBC_MARK)?;
     let loader = exporter(b"_rtld_global_ro").unwrap_or(libc);
-    let allocator = (recorder + 1..count).find(|&index| all[index].index_of(b"malloc").is_some())?;
     let Range { start, end } = all[loader].extent();
     LOADER_START.store(start, Relaxed);
     LOADER_BYTES.store(end - start, Relaxed);
-    Some(Modules { all, recorder, libc, loader, allocator, first_thread: arch::thread_pointer() })
+    let modules =
+        Modules { all, recorder, libc, loader, allocator: libc, first_thread: arch::thread_pointer() };
+    Some(Modules { allocator: modules.next_export(b"malloc")?.0, ..modules })
 }
 
 impl Modules {
@@ -79,6 +111,11 @@ impl Modules {
         &self.all[self.loader]
     }
 
+    pub(super) fn rendezvous(&self) -> Option<&'static Rendezvous> {
+        // SAFETY: that is its type.
+        unsafe { (self.loader().find(b"_r_debug")? as *const Rendezvous).as_ref() }
+    }
+
     /// The module whose `malloc` the recorder's passes calls on to.
     pub(crate) fn allocator(&self) -> &'static Module {
         &self.all[self.allocator]
@@ -92,13 +129,43 @@ impl Modules {
         self.all.iter().zip(&FILE_KEYS)
     }
 
-    /// What `dlsym(RTLD_NEXT, name)` would find.
+    /// What a call of this name would reach without the recorder, and in which module.
     pub(crate) fn next(&self, name: &[u8]) -> Option<(&'static Module, usize)> {
-        self.all[self.recorder + 1..].iter().find_map(|module| Some((module, module.find(name)?)))
+        let (position, index) = self.next_export(name)?;
+        Some((&self.all[position], self.all[position].symbols.address_of(index)))
+    }
+
+    pub(crate) fn next_module(&self, name: &[u8]) -> Option<&'static Module> {
+        Some(&self.all[self.next_export(name)?.0])
+    }
+
+    fn next_export(&self, name: &[u8]) -> Option<(usize, u32)> {
+        (self.recorder + 1..self.all.len()).find_map(|position| {
+            let symbols = &self.all[position].symbols;
+            let is_reached = |index| {
+                if position != self.libc
+                    && let Some(version) = symbols.version_of(index)
+                {
+                    return self.is_asked_for(name, version, symbols.is_hidden(index));
+                }
+                !symbols.is_hidden(index)
+            };
+            Some((position, symbols.export_where(name, is_reached)?))
+        })
+    }
+
+    /// Whether calls of a name reach a library's export of this version. They ask for the C library's
+    /// version, unless their module was linked with that library. `libc_malloc_debug.so` has the C
+    /// library's versions, all hidden.
+    fn is_asked_for(&self, name: &[u8], version: &[u8], is_hidden: bool) -> bool {
+        let libc = &self.libc().symbols;
+        let Some(usual) = libc.index_of(name) else { return !is_hidden };
+        libc.version_of(usual) == Some(version)
+            || (!is_hidden && self.all.iter().any(|module| module.symbols.needs_version(version)))
     }
 
     /// Whether no module in front of the recorder defines the name.
     pub(crate) fn is_first(&self, name: &[u8]) -> bool {
-        self.all[..self.recorder].iter().all(|module| module.index_of(name).is_none())
+        self.all[..self.recorder].iter().all(|module| !module.defines(name))
     }
 }

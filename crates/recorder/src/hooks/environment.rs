@@ -2,7 +2,7 @@
 
 use core::ffi::c_char;
 
-use heaplapse_inspect::preload;
+use heaplapse_inspect::{launcher, preload};
 use heaplapse_shm::session;
 
 use crate::config::{self, Config};
@@ -97,15 +97,34 @@ pub(super) fn remove_recorder() -> Option<()> {
     Some(())
 }
 
-/// These send their own environment to other machines, where the recorder's file is missing, or
-/// worse, someone else's.
-pub(super) fn hide_from_cluster_launchers() -> Option<()> {
-    let program =
-        config::get()?.command.split(|&byte| byte == 0).next()?.rsplit(|&byte| byte == b'/').next()?;
-    ["srun", "sbatch", "salloc"]
-        .iter()
-        .any(|launcher| launcher.as_bytes() == program)
-        .then(remove_recorder)?
+/// Keeps a program that copies its environment to other hosts from seeing the recorder there.
+pub(super) fn hide_from_launcher() -> Option<()> {
+    let (arguments, modules) = (config::get()?.command.split(|&byte| byte == 0), startup::get()?.all());
+    let has_client = || modules.iter().any(|module| launcher::is_client_library(module.path));
+    (launcher::is_launcher(arguments) || has_client()).then(remove_recorder)?
+}
+
+/// Runs `exec` while the process's own environment is a copy of this one. The copy stays, since other
+/// threads may be reading it.
+pub(super) fn as_own(environment: Strings, exec: &dyn Fn() -> usize) -> Option<usize> {
+    let pointer_bytes = (environment.pointers().count() + 1) * size_of::<usize>();
+    let bytes = pointer_bytes + environment.iter().map(|entry| entry.len() + 1).sum::<usize>();
+    // SAFETY: the memory is fresh and permanent.
+    let copy = unsafe { core::slice::from_raw_parts_mut(memory::inherited(bytes)?.as_ptr(), bytes) };
+    let (pointers, text) = copy.split_at_mut(pointer_bytes);
+    let mut text = Text::new(text);
+    for (place, entry) in pointers.as_chunks_mut().0.iter_mut().zip(environment.iter()) {
+        *place = (text.bytes().as_ptr_range().end as usize).to_ne_bytes();
+        text.add(entry).add(b"\0");
+    }
+    let own = glibc::environment();
+    // SAFETY: the copy is permanent, and the other is the program's.
+    unsafe {
+        glibc::set_environment(Strings(pointers.as_ptr().cast()));
+        let failure = exec();
+        glibc::set_environment(own);
+        Some(failure)
+    }
 }
 
 /// Runs `launch` with a shell command that puts the recorder back and then runs `command`. `system`

@@ -1,116 +1,13 @@
-//! Every way to start another program: the recorder goes along, or the collector is told why not.
-
-use heaplapse_inspect::{Obstacle, preload};
-use heaplapse_shm::layout::flag;
-use heaplapse_shm::note::{MAX_COMMAND_BYTES, Note};
-use heaplapse_shm::session::option;
+//! Every function that starts another program.
 
 use super::environment;
-use super::program::{self, Missing, Target};
-use crate::arch::call;
-use crate::config::{self, Config};
+use super::launch::{Child, Way, launch, through_shell};
+use super::program::Target;
 use crate::glibc::{self, Next, Strings};
-use crate::link::Link;
-use crate::sys::{self, Descriptor};
-use crate::{memory, process, sandbox, usage};
+use crate::{process, sys};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
-    Exec,
-    /// The addresses of the child's pid and of the file actions.
-    Spawn {
-        pid: usize,
-        actions: usize,
-    },
-}
-
-/// What stands in the way of any program that this process starts.
-fn general_obstacle(config: &Config, environment: Strings) -> Option<Obstacle> {
-    if environment::is_of_another_session(config, environment) {
-        Some(Obstacle::Nested)
-    } else if !sandbox::spares_new_image() {
-        Some(Obstacle::Sandboxed)
-    } else if environment.value(preload::VARIABLE).is_some_and(preload::has_sanitizer) {
-        Some(Obstacle::Sanitizer)
-    } else {
-        // The loader would complain on the program's stderr.
-        let is_hidden = |error| error != sys::Errno::MFILE;
-        let unreadable = Descriptor::open(sys::AT_FDCWD, sys::address_of(environment::recorder_path()))
-            .is_err_and(is_hidden);
-        unreadable.then_some(Obstacle::Unreachable)
-    }
-}
-
-fn is_followed(config: &Config, way: Way) -> bool {
-    !process::collector_is_gone()
-        && (config.wants(option::FOLLOW)
-            || (way == Way::Exec && sys::id(call::GETPID) == config.session.first_pid))
-}
-
-fn launch(
-    way: Way,
-    target: Target,
-    arguments: Strings,
-    environment: Strings,
-    real: &dyn Fn(Strings) -> usize,
-) -> usize {
-    // The kernel refuses wild pointers with EFAULT, and the program may go on from there.
-    let is_sound = |_: &&Config| !arguments.is_wild() && !environment.is_wild();
-    let Some(config) = config::get().filter(is_sound) else { return real(environment) };
-    let general = general_obstacle(config, environment);
-    let run = |with_recorder| match general {
-        Some(Obstacle::Nested) => real(environment),
-        _ => environment::adjusted(config, environment, with_recorder, real),
-    };
-    if !is_followed(config, way) {
-        return run(false);
-    }
-    let actions = if let Way::Spawn { actions, .. } = way { actions } else { 0 };
-    let obstacle = match program::obstacle(target, actions) {
-        Err(Missing) => return run(general.is_none()),
-        Ok(particular) => general.or(particular),
-    };
-    if way == Way::Exec && process::recording().is_some() && !process::is_borrowed() {
-        usage::sample_process();
-    }
-    let Some(obstacle) = obstacle else { return run(true) };
-    let at_ns = glibc::now_ns();
-    if let Way::Spawn { pid, .. } = way {
-        let failure = run(obstacle.tolerates_preload());
-        if failure as i32 == 0 {
-            // SAFETY: the call has just written it.
-            announce(config, obstacle, Some(unsafe { *(pid as *const u32) }), at_ns, arguments);
-        }
-        return failure;
-    }
-    announce(config, obstacle, None, at_ns, arguments);
-    let failure = run(obstacle.tolerates_preload());
-    let _ = Link::connect(config).map(|link| link.send(&[Note::ExecFailed {}], &[]));
-    failure
-}
-
-/// Tells the collector of a program that runs without the recorder: a child, or else this process.
-fn announce(config: &Config, obstacle: Obstacle, child: Option<u32>, at_ns: u64, arguments: Strings) {
-    let bytes = arguments.iter().map(|argument| argument.len() + 1).sum::<usize>().min(MAX_COMMAND_BYTES / 4);
-    let send = |buffer: &mut [u8]| {
-        let link = Link::connect(config).ok()?;
-        let unseen = Note::Unseen {
-            obstacle: obstacle as u64,
-            child_pid: child.unwrap_or(0).into(),
-            parent_pid: sys::id(if child.is_some() { call::GETPID } else { call::GETPPID }).into(),
-            at_ns,
-            command: config::join(arguments, &mut buffer[..bytes]),
-        };
-        let sent = match Descriptor::of_process(child.unwrap_or_else(|| sys::id(call::GETPID))) {
-            Ok(pidfd) => link.send(&[unseen, Note::Pidfd {}], &[pidfd.0]),
-            Err(_) => link.send(&[unseen], &[]),
-        };
-        sent.then_some(())
-    };
-    if memory::with_buffer(bytes, send).flatten().is_none() {
-        process::raise(flag::CHILD_LOST);
-    }
-}
+static EXECVE: Next = Next::new("execve");
+static EXECVPE: Next = Next::new("execvpe");
 
 fn word(strings: Strings) -> usize {
     strings.0 as usize
@@ -118,17 +15,15 @@ fn word(strings: Strings) -> usize {
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn execve(path: usize, arguments: Strings, environment: Strings) -> usize {
-    static NEXT: Next = Next::new("execve");
     // SAFETY: the program's own call, with a valid environment.
-    let real = |environment| unsafe { NEXT.call([path, word(arguments), word(environment)]) };
+    let real = |environment| unsafe { EXECVE.call([path, word(arguments), word(environment)]) };
     launch(Way::Exec, Target::At(sys::AT_FDCWD, path), arguments, environment, &real)
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn execvpe(name: usize, arguments: Strings, environment: Strings) -> usize {
-    static NEXT: Next = Next::new("execvpe");
     // SAFETY: as above.
-    let real = |environment| unsafe { NEXT.call([name, word(arguments), word(environment)]) };
+    let real = |environment| unsafe { EXECVPE.call([name, word(arguments), word(environment)]) };
     launch(Way::Exec, Target::Searched(name), arguments, environment, &real)
 }
 
@@ -151,50 +46,117 @@ unsafe extern "C" fn execveat(
     static NEXT: Next = Next::new("execveat");
     // SAFETY: as above.
     let real = |environment| unsafe { NEXT.call([folder, path, word(arguments), word(environment), flags]) };
-    // SAFETY: the program vouches for the path.
-    let is_empty = unsafe { glibc::c_bytes(path as *const _) }.is_empty();
-    let target = if is_empty { Target::Open(folder as i32) } else { Target::At(folder as i32, path) };
-    launch(Way::Exec, target, arguments, environment, &real)
+    launch(Way::Exec, Target::below(folder as i32, path), arguments, environment, &real)
 }
 
-// The C library's own versions of these call its `execve` directly, past the hook.
+/// For the functions that take the process's own environment. `own_way` calls the next function of the
+/// same name, which may be a preloaded library's, and `with_environment` is its form that takes one.
+fn exec_in_own_environment(
+    (target, file): (Target, usize),
+    arguments: Strings,
+    next: &Next,
+    own_way: &dyn Fn() -> usize,
+    with_environment: &Next,
+) -> usize {
+    let is_wrapped = next.is_wrapped();
+    let own = glibc::environment();
+    launch(Way::Exec, target, arguments, own, &|wanted| {
+        if wanted.0 == own.0 {
+            return own_way();
+        }
+        // A `vfork` child would leave its parent with the other environment.
+        if is_wrapped
+            && !process::is_borrowed()
+            && let Some(failure) = environment::as_own(wanted, own_way)
+        {
+            return failure;
+        }
+        // SAFETY: the program's own call, with a valid environment.
+        unsafe { with_environment.call([file, word(arguments), word(wanted)]) }
+    })
+}
+
+fn by_path(path: usize) -> (Target, usize) {
+    (Target::At(sys::AT_FDCWD, path), path)
+}
+
+fn by_name(name: usize) -> (Target, usize) {
+    (Target::Searched(name), name)
+}
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn execv(path: usize, arguments: Strings) -> usize {
-    // SAFETY: this is what `execv` means.
-    unsafe { execve(path, arguments, glibc::environment()) }
+    static NEXT: Next = Next::new("execv");
+    // SAFETY: the program's own call.
+    let real = || unsafe { NEXT.call([path, word(arguments)]) };
+    exec_in_own_environment(by_path(path), arguments, &NEXT, &real, &EXECVE)
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn execvp(name: usize, arguments: Strings) -> usize {
-    // SAFETY: this is what `execvp` means.
-    unsafe { execvpe(name, arguments, glibc::environment()) }
+    static NEXT: Next = Next::new("execvp");
+    // SAFETY: as above.
+    let real = || unsafe { NEXT.call([name, word(arguments)]) };
+    exec_in_own_environment(by_name(name), arguments, &NEXT, &real, &EXECVPE)
 }
 
 variadic_entry!(execl, on_execl);
 variadic_entry!(execlp, on_execlp);
 variadic_entry!(execle, on_execle);
 
+/// Calls `execl` or one of its kin with a list, its null and the environment, which only `execle` reads.
+/// A list that is too long for that goes to `with_array`.
+fn call_with_list(
+    next: &Next,
+    with_array: &Next,
+    file: usize,
+    arguments: Strings,
+    environment: Strings,
+) -> usize {
+    /// After the registers are used up, a structure lies on the stack as so many arguments would.
+    #[repr(C)]
+    struct Rest([usize; 59]);
+    let mut words = [0; 64];
+    let count = arguments.pointers().count();
+    let Some(after_null) = words.get_mut(count + 1) else {
+        // SAFETY: this is what the program's call means.
+        return unsafe { with_array.call([file, word(arguments), word(environment)]) };
+    };
+    *after_null = word(environment);
+    words.iter_mut().zip(arguments.pointers()).for_each(|(place, argument)| *place = argument as usize);
+    let [a, b, c, d, e, rest @ ..] = words;
+    // SAFETY: the program's own call. Words beyond its arguments are ignored.
+    unsafe {
+        let function: unsafe extern "C" fn(usize, ...) -> usize = core::mem::transmute(next.address());
+        function(file, a, b, c, d, e, Rest(rest))
+    }
+}
+
 unsafe extern "C" fn on_execl(path: usize, arguments: Strings) -> usize {
-    // SAFETY: this is what `execl` means.
-    unsafe { execve(path, arguments, glibc::environment()) }
+    static NEXT: Next = Next::new("execl");
+    let real = || call_with_list(&NEXT, &EXECVE, path, arguments, glibc::environment());
+    exec_in_own_environment(by_path(path), arguments, &NEXT, &real, &EXECVE)
 }
 
 unsafe extern "C" fn on_execlp(name: usize, arguments: Strings) -> usize {
-    // SAFETY: this is what `execlp` means.
-    unsafe { execvpe(name, arguments, glibc::environment()) }
+    static NEXT: Next = Next::new("execlp");
+    let real = || call_with_list(&NEXT, &EXECVPE, name, arguments, glibc::environment());
+    exec_in_own_environment(by_name(name), arguments, &NEXT, &real, &EXECVPE)
 }
 
 unsafe extern "C" fn on_execle(path: usize, arguments: Strings) -> usize {
+    static NEXT: Next = Next::new("execle");
     // SAFETY: the environment follows the null that ends the arguments.
-    unsafe { execve(path, arguments, *arguments.0.add(arguments.pointers().count() + 1).cast()) }
+    let environment = unsafe { *arguments.0.add(arguments.pointers().count() + 1).cast() };
+    let real = |environment| call_with_list(&NEXT, &EXECVE, path, arguments, environment);
+    launch(Way::Exec, Target::At(sys::AT_FDCWD, path), arguments, environment, &real)
 }
 
 macro_rules! spawn {
-    ($name:ident, $target:expr) => {
+    ($name:ident, $child:path, $target:expr) => {
         #[cfg_attr(panic = "abort", unsafe(no_mangle))]
         unsafe extern "C" fn $name(
-            pid: usize,
+            child: usize,
             path: usize,
             actions: usize,
             attributes: usize,
@@ -203,38 +165,29 @@ macro_rules! spawn {
         ) -> usize {
             static NEXT: Next = Next::new(stringify!($name));
             let mut unwanted_pid = 0u32;
-            let pid = if pid == 0 { sys::address_of_mut(&mut unwanted_pid) } else { pid };
+            let wants_no_pid = $child(child) == Child::Pid(0);
+            let child = if wants_no_pid { sys::address_of_mut(&mut unwanted_pid) } else { child };
             // SAFETY: the program's own call, with a valid environment and a place for the pid.
             let real = |environment| unsafe {
-                NEXT.call([pid, path, actions, attributes, word(arguments), word(environment)])
+                NEXT.call([child, path, actions, attributes, word(arguments), word(environment)])
             };
-            launch(Way::Spawn { pid, actions }, $target(path), arguments, environment, &real)
+            launch(Way::Spawn { child: $child(child), actions }, $target(path), arguments, environment, &real)
         }
     };
 }
 
-spawn!(posix_spawn, |path| Target::At(sys::AT_FDCWD, path));
-spawn!(posix_spawnp, Target::Searched);
+spawn!(posix_spawn, Child::Pid, |path| Target::At(sys::AT_FDCWD, path));
+spawn!(posix_spawnp, Child::Pid, Target::Searched);
+spawn!(pidfd_spawn, Child::Pidfd, |path| Target::At(sys::AT_FDCWD, path));
+spawn!(pidfd_spawnp, Child::Pidfd, Target::Searched);
 
-/// `system` and `popen` spawn a shell from inside the C library, with the process's own environment.
-fn through_shell(command: usize, real: &dyn Fn(usize) -> usize) -> usize {
-    let Some(config) = config::get().filter(|_| command != 0) else { return real(command) };
-    match general_obstacle(config, glibc::environment()) {
-        Some(Obstacle::Nested) => {}
-        Some(_) => {
-            environment::remove_recorder();
-            process::raise(flag::CHILD_LOST);
-        }
-        None if environment::has_recorder(glibc::environment())
-            || !is_followed(config, Way::Spawn { pid: 0, actions: 0 }) => {}
-        None => {
-            // SAFETY: the program vouches for the command.
-            let text = unsafe { glibc::c_bytes(command as *const _) };
-            return environment::wrapped_in_shell(config, text, real).unwrap_or_else(|| real(command));
-        }
-    }
-    real(command)
-}
+// With a hidden version, a program that tests for them does not find them. `redirect::match_release`
+// shows them where the C library has them.
+#[cfg(panic = "abort")]
+core::arch::global_asm!(
+    ".symver pidfd_spawn, pidfd_spawn@GLIBC_2.39, remove",
+    ".symver pidfd_spawnp, pidfd_spawnp@GLIBC_2.39, remove",
+);
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 unsafe extern "C" fn system(command: usize) -> usize {

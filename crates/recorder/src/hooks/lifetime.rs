@@ -18,11 +18,12 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 /// Counting starts at the first call of any hook, which may be earlier. But handlers can't be
 /// registered from there: the C library allocates while it holds the locks on their lists.
 extern "C" fn on_load() {
+    startup::constructors_have_begun();
     if lane::enter(Purpose::Other).is_some() {
         glibc::on_exit(on_exit);
         glibc::on_fork(before_fork, in_forked_child);
     }
-    environment::hide_from_cluster_launchers();
+    environment::hide_from_launcher();
 }
 
 extern "C" fn before_fork() {
@@ -73,8 +74,7 @@ static WAIT4: Next = Next::new("wait4");
 
 /// The C library makes `wait` and `waitpid` out of `wait4`, so that can stand in, unless one is wrapped.
 fn is_plain_wait(next: &Next) -> bool {
-    let is_own = |next: &Next| startup::get().is_some_and(|modules| modules.libc().contains(next.address()));
-    is_own(next) && is_own(&WAIT4)
+    !next.is_wrapped() && !WAIT4.is_wrapped()
 }
 
 macro_rules! wait {

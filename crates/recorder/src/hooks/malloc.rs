@@ -27,6 +27,8 @@ extern "C" fn on_calloc(count: usize, each: usize, entry: Entry) -> usize {
     let address = heap::allocate(size, caller, || unsafe { CALLOC.call([count, each]) });
     if startup::is_in_loader(caller.pc) {
         loader_allocated(address, size);
+        // SAFETY: the caller is the loader.
+        unsafe { super::plugins::follow_loader(address, count, each) };
     }
     address
 }
@@ -122,6 +124,7 @@ hook!(real = posix_memalign(place, alignment, size) { allocate_into(place, size,
 // wrapper, whose calls have been counted already.
 hook!(real = __libc_malloc(size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
 hook!(real = __libc_memalign(alignment, size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
+hook!(real = __libc_valloc | __libc_pvalloc(size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
 hook!(real = __libc_calloc(count, each) {
     if has_glibc_malloc() { allocate(count.wrapping_mul(each), real) } else { real() }
 });

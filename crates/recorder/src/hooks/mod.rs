@@ -34,16 +34,20 @@ mod environment;
 mod exec;
 mod extended;
 mod io;
+mod launch;
 mod lifetime;
 mod malloc;
 mod mapping;
+mod plugins;
 mod program;
 mod raw;
 mod thread;
+mod trust;
 
 /// Puts in the hooks that exporting alone does not, once for each image.
 pub(crate) fn install(config: &Config, header: &ProcessHeader) {
-    extended::install(config.glibc_malloc);
+    glibc::redirect::match_release();
+    extended::install();
     if config.wants(option::IO) && !glibc::stdio::patch() {
         header.flags.fetch_or(flag::STDIO_UNSEEN, core::sync::atomic::Ordering::Relaxed);
     }

@@ -16,6 +16,15 @@ pub(super) enum Target {
     Open(i32),
 }
 
+impl Target {
+    /// What `execveat` runs.
+    pub(super) fn below(folder: i32, path: usize) -> Self {
+        // SAFETY: the kernel has vouched for the page. A wild pointer is left for it to refuse.
+        let is_empty = !sys::is_unreadable(path & !7) && unsafe { *(path as *const u8) } == 0;
+        if is_empty { Self::Open(folder) } else { Self::At(folder, path) }
+    }
+}
+
 /// There is no such program, so the call will fail.
 pub(super) struct Missing;
 

@@ -1,8 +1,10 @@
-//! `prctl` and `syscall`, through which programs name threads, sandbox themselves, map and close.
+//! `prctl` and `syscall`, through which programs name threads, sandbox themselves, map, close and exec.
 
+use super::launch::{Way, launch};
+use super::program::Target;
 use super::{mapping, thread};
 use crate::arch::{Jump, call};
-use crate::glibc::Next;
+use crate::glibc::{Next, Strings};
 use crate::{io, lane, process, sandbox, sys};
 
 static SYSCALL: Next = Next::new("syscall");
@@ -44,6 +46,7 @@ extern "C" fn choose(number: usize) -> Jump {
         call::MMAP => map as *const () as usize,
         call::PRCTL | call::SECCOMP | call::MUNMAP | call::MREMAP => watched as *const () as usize,
         call::CLOSE | call::DUP2 | call::DUP3 | call::CLOSE_RANGE => watched as *const () as usize,
+        call::EXECVE | call::EXECVEAT => exec as *const () as usize,
         _ => SYSCALL.address(),
     };
     Jump { target, first_argument: number }
@@ -61,6 +64,19 @@ extern "C" fn map(
     // SAFETY: the program's own call, passed on.
     let start = unsafe { SYSCALL.call([number, hint, length, access, flags, file, offset]) };
     mapping::mapped_raw(start, length, flags)
+}
+
+extern "C" fn exec(number: usize, a: usize, b: usize, c: usize, d: usize, flags: usize) -> usize {
+    let strings = |address| Strings(address as *const _);
+    if number == call::EXECVE {
+        // SAFETY: the program's own call, with a valid environment.
+        let real = |environment: Strings| unsafe { SYSCALL.call([number, a, b, environment.0 as usize]) };
+        return launch(Way::Exec, Target::At(sys::AT_FDCWD, a), strings(b), strings(c), &real);
+    }
+    // SAFETY: as above.
+    let real =
+        |environment: Strings| unsafe { SYSCALL.call([number, a, b, c, environment.0 as usize, flags]) };
+    launch(Way::Exec, Target::below(a as i32, b), strings(c), strings(d), &real)
 }
 
 extern "C" fn watched(number: usize, a: usize, b: usize, c: usize, d: usize, e: usize) -> usize {

@@ -1,0 +1,86 @@
+//! Plugins that are opened with `RTLD_DEEPBIND`, and so would bind to the C library past the recorder.
+//!
+//! Their imports are pointed at hooks before the loader relocates them, so their constructors count too.
+//! Each hook passes its call on to what the plugin would have reached alone.
+
+use core::sync::atomic::AtomicUsize;
+
+use heaplapse_shm::layout::flag;
+
+use super::malloc::{allocate, allocate_into, reallocate, release};
+use crate::glibc::{self, DeepPlugin, Module, loaded, redirect, startup};
+use crate::{config, process};
+
+type Hook = extern "C" fn(usize, usize, usize) -> usize;
+
+macro_rules! direct {
+    ($($real:ident = $name:ident($($argument:ident),*) $body:block)*) => {
+        /// Hooks for the C library's allocator, where the program has another.
+        const DIRECT: &[(&str, Hook)] = &[$({
+            extern "C" fn hook(a: usize, b: usize, c: usize) -> usize {
+                static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+                let Some(address) = glibc::own_function(&ADDRESS, stringify!($name).as_bytes()) else { return 0 };
+                let [$($argument,)* ..] = [a, b, c];
+                // SAFETY: the plugin's own call. Registers beyond its arguments are ignored.
+                let $real = move || unsafe { core::mem::transmute::<usize, Hook>(address)(a, b, c) };
+                $body
+            }
+            (stringify!($name), hook)
+        }),*];
+    };
+}
+
+direct! {
+    real = malloc(size) { allocate(size, real) }
+    real = calloc(count, each) { allocate(count.wrapping_mul(each), real) }
+    real = realloc(old, size) { reallocate(old, size, real) }
+    real = aligned_alloc(_alignment, size) { allocate(size, real) }
+    real = memalign(_alignment, size) { allocate(size, real) }
+    real = posix_memalign(place, _alignment, size) { allocate_into(place, size, real) }
+    real = valloc(size) { allocate(size, real) }
+    real = pvalloc(size) { allocate(size, real) }
+    real = free(address) {
+        release(address);
+        real()
+    }
+    // It calls the program's `realloc`, and is counted there.
+    real = reallocarray(_old) { real() }
+}
+
+/// # Safety
+/// The loader must be the caller of the `calloc` that has returned `block`.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn follow_loader(block: usize, count: usize, each: usize) {
+    // SAFETY: the caller's promise.
+    let Some(plugin) = (unsafe { loaded::follow_loader(block, count, each) }) else { return };
+    if config::get().is_none() {
+        return;
+    }
+    for module in plugin.new_modules() {
+        let is_bound = redirect::bind_imports(&module, |import| hook_for(&plugin, &module, import)).is_some();
+        if !is_bound || module.defines(b"malloc") {
+            process::raise(flag::PLUGIN_UNSEEN);
+        }
+    }
+}
+
+fn hook_for(plugin: &DeepPlugin, module: &Module, import: u32) -> Option<usize> {
+    let modules = startup::get()?;
+    let (own, name) = (&modules.recorder().symbols, module.symbols.name_of(import));
+    let export = own.answer_to(&module.symbols, import)?;
+    // Where no dependency has it, the loader goes on to the recorder by itself.
+    let provider = plugin.dependencies().find(|found| found.answer_to(&module.symbols, import).is_some())?;
+    if modules.next_module(name).is_some_and(|next| next.symbols.is_same_module(&provider)) {
+        return Some(own.address_of(export));
+    }
+    let is_libc = modules.libc().symbols.is_same_module(&provider);
+    if is_libc && let Some(&(_, hook)) = DIRECT.iter().find(|(hooked, _)| hooked.as_bytes() == name) {
+        return Some(hook as usize);
+    }
+    // A C++ runtime of the plugin's own calls `malloc`, and is counted there.
+    if is_libc || name == b"malloc" {
+        process::raise(flag::PLUGIN_UNSEEN);
+    }
+    None
+}
