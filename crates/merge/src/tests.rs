@@ -247,6 +247,21 @@ fn bytes_after_an_inputs_end_are_damage() {
     assert_eq!(warning_kinds(&job.merged()), ["damaged"]);
 }
 
+#[test]
+fn a_chunk_that_cannot_be_merged_is_told_of() {
+    let (job, (header, _)) = (Job::of([]), rank(0, 0).records());
+    let mut bytes = heaplapse_format::to_bytes(&header, []).unwrap();
+    let (seal, offset) = (&bytes[bytes.len() - 4..], bytes.len() as u64);
+    let checksum = crc32fast::hash(&[seal, &offset.to_le_bytes(), b"?\0"].concat());
+    bytes.extend(b"?\0".iter().chain(&checksum.to_le_bytes()));
+    fs::write(job.path("later.lapse"), bytes).unwrap();
+    let warning = job.merged().warnings().remove(0);
+    assert!(
+        warning.kind == "mixed" && warning.message.contains("later.lapse has data from a newer"),
+        "{warning:?}"
+    );
+}
+
 /// Writes after each record the extras that `after` gives for it.
 fn save_with(run: Builder, path: &Path, mut after: impl FnMut(&Record) -> Vec<Extra>) {
     let (header, records) = run.records();
