@@ -96,8 +96,15 @@ fn new_runs_that_fail_or_hide_their_heap_never_pass() {
     ] {
         assert_says(&compare(&good, new, "peak_bytes>+10%").unwrap_err(), cause);
         assert_eq!(compare(&good, new, "peak_bytes>1M").unwrap()["broken"], json!(["peak_bytes>1M"]));
-        assert!(compare(new, new, "peak_bytes>+10%").is_ok() && Comparison::new(&good, new, &[]).is_ok());
+        assert!(Comparison::new(&good, new, &[]).is_ok());
     }
+    for alike in [&killed, &unseen] {
+        assert!(compare(alike, alike, "peak_bytes>+10%").is_ok());
+    }
+    for new in [&partial, &good] {
+        assert_says(&compare(&partial, new, "peak_bytes>+10%").unwrap_err(), "lacks a part");
+    }
+    assert!(compare(&partial, &good, "peak_bytes>1G").is_ok());
     assert!(compare(&good, &unseen, "read>+10%").is_ok());
 }
 
