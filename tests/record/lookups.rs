@@ -162,6 +162,16 @@ fn a_deep_bound_plugin_with_an_allocator_of_its_own_is_warned_of() {
 }
 
 #[test]
+#[ignore = "needs other releases of glibc"]
+fn the_loaders_of_other_releases_are_understood() {
+    for release in ["2_28", "2_39"] {
+        let flags = for_glibc(release);
+        assert_deep_plugins_are_exact(&with_library("-DALLOCATOR", &flags), &flags);
+        assert_survives_resolver(&with_library("-DRESOLVER -DFIRST_CALL= -Wl,-z,now", &flags), "./lookups");
+    }
+}
+
+#[test]
 #[ignore = "needs mimalloc"]
 fn the_heaps_and_rare_calls_of_mimalloc_count() {
     let folder = Folder::new();

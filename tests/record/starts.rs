@@ -73,6 +73,21 @@ fn a_launcher_does_not_see_the_recorder_and_its_children_are_recorded() {
     }
 }
 
+#[test]
+fn nor_does_a_static_launcher() {
+    let folder = Folder::new();
+    build(&folder, "unharmed.c", "-static");
+    assert!(folder.record(&["./unharmed", "environment"]).0.stdout.contains("HEAPLAPSE_SESSION="));
+    for command in [&["./unharmed", "environment", "-np"][..], &["env", "./unharmed", "environment", "-np"]] {
+        let stdout = folder.record(command).0.success().stdout;
+        assert!(
+            stdout.contains("PATH=")
+                && !stdout.contains("HEAPLAPSE_SESSION=")
+                && !stdout.contains("LD_PRELOAD=")
+        );
+    }
+}
+
 /// Runs a script as root, with mounts of its own. `$USER_RECORD` records as a user whose home is `/run/home`.
 fn in_private_mounts(folder: &Folder, script: &str) -> Finished {
     let before = r#"chmod 777 .; cp "$HEAPLAPSE" heaplapse; rm -f ready go out.lapse

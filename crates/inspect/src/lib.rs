@@ -45,6 +45,12 @@ impl Obstacle {
     pub fn tolerates_preload(self) -> bool {
         self == Self::Static
     }
+
+    /// The same for a program with these arguments. Without the recorder inside it, nothing would keep a
+    /// launcher from passing the variables on.
+    pub fn keeps_variables<'a>(self, arguments: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
+        self.tolerates_preload() && !launcher::is_launcher(arguments)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

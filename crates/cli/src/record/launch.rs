@@ -43,7 +43,8 @@ impl Launch {
         let c_strings =
             |list: Vec<Vec<u8>>| list.into_iter().map(c_string).collect::<anyhow::Result<Vec<_>>>();
         let arguments = c_strings(command.iter().cloned().map(OsString::into_vec).collect())?;
-        let with_recorder = self.obstacle.is_none_or(Obstacle::tolerates_preload);
+        let words = command.iter().map(|word| word.as_bytes());
+        let with_recorder = self.obstacle.is_none_or(|obstacle| obstacle.keeps_variables(words));
         let environment = c_strings(environment(with_recorder.then_some((library, session))))?;
         let path = c_string(self.path.clone().into_os_string().into_vec())?;
         let started =

@@ -68,7 +68,7 @@ fn iterate() -> Option<Iterate> {
     static ADDRESS: AtomicUsize = AtomicUsize::new(0);
     if ADDRESS.load(Relaxed) == 0 {
         let mut modules = early::first_link_map()?.onwards().last()?.backwards().map(LinkMap::symbols);
-        let libc = modules.find(|module| module.index_of(LIBC_MARK).is_some())?;
+        let libc = modules.find(|module| module.defines(LIBC_MARK))?;
         ADDRESS.store(libc.address_of(libc.index_of(b"dl_iterate_phdr")?), Relaxed);
     }
     // SAFETY: that is its type.
@@ -200,6 +200,6 @@ impl Module {
     }
 
     pub(crate) fn defines(&self, name: &[u8]) -> bool {
-        self.symbols.index_of(name).is_some()
+        self.symbols.defines(name)
     }
 }

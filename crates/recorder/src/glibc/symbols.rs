@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use heaplapse_inspect::{gnu_hash, sysv_hash};
 
+use super::module::LIBC_MARK;
 use super::{c_bytes, redirect};
 
 const DT_PLTRELSZ: usize = 2;
@@ -215,6 +216,15 @@ impl Symbols {
     #[inline(never)]
     pub(super) fn index_of(&self, name: &[u8]) -> Option<u32> {
         self.export_where(name, |index| !self.is_hidden(index))
+    }
+
+    pub(crate) fn defines(&self, name: &[u8]) -> bool {
+        self.index_of(name).is_some()
+    }
+
+    /// Before glibc 2.34, libpthread has copies of `read`, `write` and others.
+    pub(crate) fn is_libc_or_libpthread(&self) -> bool {
+        self.defines(LIBC_MARK) || self.defines(b"__pthread_unwind_next")
     }
 
     /// The export that an import of another module would bind to.

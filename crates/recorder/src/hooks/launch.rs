@@ -1,6 +1,6 @@
 //! Starting another program: the recorder goes along, or the collector is told why not.
 
-use heaplapse_inspect::{Obstacle, launcher, preload};
+use heaplapse_inspect::{Obstacle, preload};
 use heaplapse_shm::layout::flag;
 use heaplapse_shm::note::{MAX_COMMAND_BYTES, Note};
 use heaplapse_shm::session::option;
@@ -97,8 +97,7 @@ pub(super) fn launch(
     }
     let Some(obstacle) = obstacle else { return run(true) };
     let at_ns = glibc::now_ns();
-    // Without the recorder inside it, nothing would keep a launcher from passing the variables on.
-    let keeps_variables = obstacle.tolerates_preload() && !launcher::is_launcher(arguments.iter());
+    let keeps_variables = obstacle.keeps_variables(arguments.iter());
     if let Way::Spawn { child, .. } = way {
         let failure = run(keeps_variables);
         if failure as i32 == 0 {

@@ -57,12 +57,20 @@ pub(super) unsafe fn follow_loader(block: usize, count: usize, each: usize) {
     if config::get().is_none() {
         return;
     }
+    let mut is_seen = !has_own_allocator(&plugin);
     for module in plugin.new_modules() {
-        let is_bound = redirect::bind_imports(&module, |import| hook_for(&plugin, &module, import)).is_some();
-        if !is_bound || module.defines(b"malloc") {
-            process::raise(flag::PLUGIN_UNSEEN);
-        }
+        is_seen &= redirect::bind_imports(&module, |import| hook_for(&plugin, &module, import)).is_some();
     }
+    if !is_seen {
+        process::raise(flag::PLUGIN_UNSEEN);
+    }
+}
+
+fn has_own_allocator(plugin: &DeepPlugin) -> bool {
+    let Some(modules) = startup::get() else { return false };
+    plugin.dependencies().find(|module| module.defines(b"malloc")).is_some_and(|allocator| {
+        [modules.libc(), modules.allocator()].iter().all(|known| !known.symbols.is_same_module(&allocator))
+    })
 }
 
 fn hook_for(plugin: &DeepPlugin, module: &Module, import: u32) -> Option<usize> {
@@ -71,16 +79,17 @@ fn hook_for(plugin: &DeepPlugin, module: &Module, import: u32) -> Option<usize> 
     let export = own.answer_to(&module.symbols, import)?;
     // Where no dependency has it, the loader goes on to the recorder by itself.
     let provider = plugin.dependencies().find(|found| found.answer_to(&module.symbols, import).is_some())?;
-    if modules.next_module(name).is_some_and(|next| next.symbols.is_same_module(&provider)) {
+    let (next, is_glibcs) = (&modules.next_module(name)?.symbols, provider.is_libc_or_libpthread());
+    if next.is_same_module(&provider) || (is_glibcs && next.is_libc_or_libpthread()) {
         return Some(own.address_of(export));
     }
-    let is_libc = modules.libc().symbols.is_same_module(&provider);
-    if is_libc && let Some(&(_, hook)) = DIRECT.iter().find(|(hooked, _)| hooked.as_bytes() == name) {
-        return Some(hook as usize);
-    }
     // A C++ runtime of the plugin's own calls `malloc`, and is counted there.
-    if is_libc || name == b"malloc" {
+    if !is_glibcs {
+        return None;
+    }
+    let direct = DIRECT.iter().find(|(hooked, _)| hooked.as_bytes() == name);
+    if direct.is_none() {
         process::raise(flag::PLUGIN_UNSEEN);
     }
-    None
+    direct.map(|&(_, hook)| hook as usize)
 }
