@@ -31,7 +31,11 @@ fn parse(massif: &str) -> Vec<Snapshot> {
 #[test]
 fn the_peak_is_the_reports_and_trees_add_up() {
     in_every_mode_and_scope(|case| {
-        let snapshots = parse(&case.export(&["--format", "massif", "-o", "-"]));
+        let massif = case.export(&["--format", "massif", "-o", "-"]);
+        // massif-visualizer takes exactly these, whatever there is to say of the scope.
+        let keys: Vec<_> = massif.lines().take(3).map(|line| line.split_once(": ").unwrap().0).collect();
+        assert_eq!(keys, ["desc", "cmd", "time_unit"]);
+        let snapshots = parse(&massif);
         let peaks: Vec<_> =
             snapshots.iter().filter(|snapshot| snapshot.is_peak).map(|peak| peak.bytes).collect();
         assert_eq!(peaks, [case.report.total("peak_bytes")]);

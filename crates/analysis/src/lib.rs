@@ -5,32 +5,38 @@
 //! and `None` is what was not measured. Text is as the program had it: pass it through [`text::visible`]
 //! before showing it.
 //!
-//! Each part uses only those before it: `recording`, `naming`, `engine`, `queries`, then `findings` and `diff`.
+//! Each part uses only those before it: `recording`, `naming`, `engine`, `metric`, `queries`, `findings`, `diff`.
 
+mod counters;
 pub mod diff;
 mod engine;
 pub mod findings;
 mod memos;
+mod metric;
 mod naming;
 mod queries;
 mod recording;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;
+mod top;
 
+pub use counters::{Counters, Io, Traffic};
 pub use engine::scope::{Memory, Scope, ThreadChoice};
 pub use heaplapse_format::{Error, Result};
 pub use heaplapse_text::units;
+pub use metric::{Figures, Listing, Metric, Unit};
 pub use naming::folding::Folding;
 pub use naming::frames::Frame;
 pub use naming::short_name::{after_namespace, short_name};
-pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, ThreadActivity, Vitals};
-pub use queries::counters::{Counters, Io, Traffic};
+pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, Vitals};
 pub use queries::groups::Group;
 pub use queries::history::History;
 pub use queries::site_timeline::SitePoint;
 pub use queries::sizes::{Histogram, SiteSizes, SizeClass};
+pub use queries::thread_table::ThreadActivity;
 pub use queries::timeline::{Point, Step, ThreadPoint};
 pub use queries::usage::{ProcessUsage, Site, Usage};
-pub use queries::workers::{Excess, Worker, WorkerMetric};
+pub use queries::workers::{Excess, Standout, Worker, WorkerMetric};
 pub use recording::{ProcessInfo, Recording, ThreadInfo};
+pub use top::Top;

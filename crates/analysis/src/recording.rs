@@ -61,7 +61,7 @@ pub(crate) struct Defined {
     threads: Vec<ThreadInfo>,
     endpoints: Vec<Endpoint>,
     pub(crate) modules: Vec<Module>,
-    languages: Vec<Option<Language>>,
+    pub(crate) languages: Vec<Option<Language>>,
     pub(crate) locations: Vec<Location>,
     pub(crate) names: Vec<Vec<Symbol>>,
     /// Stack `n` is at `n - 1`.

@@ -7,15 +7,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use heaplapse_analysis::{Memory, Recording, Scope};
-use heaplapse_export::{Added, Error, Export, Metric, Table};
+use heaplapse_analysis::{Listing, Memory, Metric, Recording, Scope};
+use heaplapse_export::{Added, Error, Export, Table};
 use heaplapse_format::Mode;
 use heaplapse_merge::{recordings_in, spare_recording};
 
 use crate::debug_files::DebugArgs;
 use crate::findings::SuppressionArgs;
 use crate::scope::{FoldArgs, ScopeArgs};
-use crate::{failure, input};
+use crate::{failure, input, metric};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// What folded weighs stacks by, and what pprof and html open on [default: peak_bytes; for pprof, leaked_bytes]
-    #[arg(long, value_name = "KEY", ignore_case = true, value_parser = one_of(Metric::ALL))]
+    #[arg(long, value_name = "KEY", ignore_case = true, value_parser = metric::parser(&[Listing::Sites, Listing::Mappings]))]
     metric: Option<Metric>,
     /// The table that csv writes [default: sites]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = one_of(Table::ALL))]
@@ -125,7 +125,7 @@ impl Args {
             }
             _ if self.table.is_some() && format != Csv => "--table is only for --format csv",
             (Massif | Perfetto | Csv | Sqlite, Some(_)) => "--metric is only for folded, pprof and html",
-            (Pprof | Html, Some(metric)) if metric.memory() == Memory::Mapped => {
+            (Pprof | Html, Some(metric)) if metric.memory() == Some(Memory::Mapped) => {
                 "the metrics of mapped memory are only for --format folded"
             }
             (Html, Some(Metric::Frees)) => "the page does not show frees; --format folded does",
@@ -174,21 +174,21 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn write(args: &Args, format: Format, file: &Path, export: &Export) -> Result<(), Error> {
-    let metric = args.metric.unwrap_or_default();
+    let metric = args.metric.unwrap_or(Metric::PeakBytes);
     match format {
         Format::Folded => {
             let mut has_stacks = false;
-            args.deliver(|out| export.folded(metric, out).map(|any| has_stacks = any))?;
-            if !has_stacks && let Some(reason) = export.why_no_folded_stacks(metric) {
+            args.deliver(|out| export.folded_by(metric, out).map(|any| has_stacks = any))?;
+            if !has_stacks && let Some(reason) = export.why_no_stacks_by(metric) {
                 failure::say(&format!("{}: {reason}", file.display()));
             }
             Ok(())
         }
-        Format::Pprof => args.deliver(|out| export.pprof(args.metric, out)),
+        Format::Pprof => args.deliver(|out| export.pprof_by(args.metric, out)),
         Format::Massif => args.deliver(|out| export.massif(out)),
         Format::Perfetto => args.deliver(|out| export.perfetto(out)),
         Format::Csv => args.deliver(|out| export.csv(args.table.unwrap_or_default(), out)),
-        Format::Html => args.deliver(|out| export.html(metric, out)),
+        Format::Html => args.deliver(|out| export.html_by(metric, out)),
         Format::Sqlite => export.sqlite(Some(file), &args.output).map(|added| {
             let (file, database) = (file.display(), args.output.display());
             match added {

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::{Counters, Frame, Io, text};
+use heaplapse_analysis::{Figures, Frame, Io, Listing, Metric, Unit, text};
 use heaplapse_format::Exit;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
+use serde_json::{Number, Value};
 
 /// Also escapes the control and bidirectional characters that JSON would let through.
 struct Escaping;
@@ -82,21 +83,22 @@ impl<W: Write> List<'_, W> {
     }
 }
 
-/// Six keys, all null where the counters are unknown.
-pub(crate) struct CountersJson(pub(crate) Option<Counters>);
+/// A metric's value: whole where it counts bytes or calls, and null where it is unknown.
+pub(crate) fn value(metric: Metric, figures: &Figures) -> Value {
+    match (metric.unit(), metric.amount(figures)) {
+        (Unit::Bytes | Unit::Count, Some(amount)) => Number::from_i128(amount).into(),
+        _ => metric.value(figures).into(),
+    }
+}
+
+/// A key for each metric that sites have.
+pub(crate) struct CountersJson(pub(crate) Figures);
 
 impl Serialize for CountersJson {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let counters = self.0.unwrap_or_default();
-        let pairs = [
-            ("allocations", counters.allocations),
-            ("frees", counters.frees),
-            ("allocated_bytes", counters.allocated_bytes),
-            ("peak_bytes", counters.peak_bytes),
-            ("leaked_bytes", counters.leaked_bytes),
-            ("temporary", counters.temporary),
-        ];
-        serializer.collect_map(pairs.map(|(key, value)| (key, self.0.and(Some(value)))))
+        const FIRST: &[Metric] = &[Metric::Allocations, Metric::Frees, Metric::AllocatedBytes];
+        let metrics = Metric::listed_after(FIRST, Listing::Sites);
+        serializer.collect_map(metrics.map(|metric| (metric.key(), value(metric, &self.0))))
     }
 }
 

@@ -11,6 +11,7 @@ mod input;
 mod json;
 mod manual;
 mod merge;
+mod metric;
 mod record;
 mod report;
 mod scope;

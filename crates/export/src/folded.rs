@@ -3,17 +3,17 @@
 use std::cmp::Reverse;
 use std::io::Write;
 
-use heaplapse_analysis::{Memory, text};
+use heaplapse_analysis::{Memory, Metric, text};
 use rustc_hash::FxHashMap;
 
 use crate::call_tree::{CallTree, Detail};
-use crate::{Error, Export, Metric, NO_STACK, Result};
+use crate::{Error, Export, NO_STACK, Result};
 
 impl Export<'_> {
     /// Stacks that differ only in their lines share one line of output. The largest come first.
     /// Returns whether there was any.
-    pub fn folded(&self, metric: Metric, out: &mut dyn Write) -> Result<bool> {
-        let usage = match metric.memory() {
+    pub fn folded_by(&self, metric: Metric, out: &mut dyn Write) -> Result<bool> {
+        let usage = match metric.memory().unwrap_or_default() {
             Memory::Heap => self.seen_heap()?,
             Memory::Mapped => &self.recording.usage(self.scope, Memory::Mapped)?,
         };
@@ -22,8 +22,11 @@ impl Export<'_> {
         }
         let mut tree = CallTree::new(self.recording, Detail::Function);
         let mut weights: FxHashMap<Option<usize>, u128> = FxHashMap::default();
-        for site in usage.sites.iter().filter(|site| metric.of(&site.counters) > 0) {
-            *weights.entry(tree.add(site.stack)).or_default() += u128::from(metric.of(&site.counters));
+        for site in &usage.sites {
+            let weight = metric.weight(&usage.site_figures(site));
+            if weight > 0 {
+                *weights.entry(tree.add(site.stack)).or_default() += u128::from(weight);
+            }
         }
         let mut weights: Vec<_> = weights.into_iter().collect();
         weights.sort_unstable_by_key(|&(node, weight)| (Reverse(weight), node));
@@ -36,8 +39,8 @@ impl Export<'_> {
         Ok(!weights.is_empty())
     }
 
-    /// Why [`Self::folded`] wrote nothing, although the scope matches something.
-    pub fn why_no_folded_stacks(&self, metric: Metric) -> Option<String> {
+    /// Why [`Self::folded_by`] wrote nothing, although the scope matches something.
+    pub fn why_no_stacks_by(&self, metric: Metric) -> Option<String> {
         if self.recording.why_empty(self.scope).is_some() {
             return None;
         }
@@ -47,7 +50,7 @@ impl Export<'_> {
         } else {
             ""
         };
-        Some(format!("the output is empty, because {} is 0 for every stack{hint}", metric.name()))
+        Some(format!("the output is empty, because {} is 0 for every stack{hint}", metric.key()))
     }
 }
 

@@ -61,7 +61,7 @@ pub struct Export<'a> {
 impl<'a> Export<'a> {
     /// `folding` chooses the frame that a site is named after. Stacks are always exported whole.
     pub fn new(recording: &'a Recording, scope: &'a Scope, folding: &'a Folding) -> Result<Self> {
-        let (heap, activity) = (recording.usage(scope, Memory::Heap)?, recording.activity(scope)?);
+        let (heap, activity) = (recording.usage(scope, Memory::Heap)?, recording.lean_activity(scope)?);
         Ok(Self { recording, scope, folding, heap, activity, findings: Vec::new() })
     }
 

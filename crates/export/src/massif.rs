@@ -37,10 +37,9 @@ impl Export<'_> {
     pub fn massif(&self, out: &mut dyn Write) -> Result<()> {
         let mut tree = CallTree::new(self.recording, Detail::Line);
         let snapshots = self.snapshots(&mut tree)?;
-        writeln!(out, "desc: exported by heaplapse")?;
-        for remark in self.remarks() {
-            writeln!(out, "desc: {}", without_comment(&remark))?;
-        }
+        // ms_print takes any number of these lines, but massif-visualizer refuses a second.
+        let description = [vec!["exported by heaplapse".to_owned()], self.remarks()].concat().join("; ");
+        writeln!(out, "desc: {}", without_comment(&description))?;
         writeln!(out, "cmd: {}\ntime_unit: ms", without_comment(&self.command()))?;
         for (number, ((ns, moment), Snapshot { bytes, holders })) in snapshots.into_iter().enumerate() {
             let kind = match (moment, &holders) {

@@ -267,7 +267,7 @@ impl Export<'_> {
     }
 
     fn thread_rows(&self, visit: Visit) -> Result<()> {
-        self.activity.threads.iter().try_for_each(|thread| {
+        self.activity.each_thread().try_for_each(|thread| {
             let info = self.recording.thread(thread.id);
             let process = self.recording.process(info.process);
             let row = Row::of(thread.id.0)

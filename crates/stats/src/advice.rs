@@ -6,7 +6,7 @@ use crate::axis::Axis;
 use crate::group::Group;
 use crate::math::RunsNeeded;
 use crate::math::sample::Sample;
-use crate::metric::{Metric, percent};
+use crate::metric::{self, Metric, Rounded, percent};
 use crate::run::Run;
 use crate::series::Series;
 use crate::{Options, words};
@@ -34,8 +34,8 @@ pub(crate) struct Advice {
 impl Advice {
     pub(crate) fn new(group: &Group, axis: Option<&Axis>, options: &Options) -> Option<Self> {
         let series = |metric| group.series(metric).filter(|series| series.sample.len() >= RUNS_FOR_ADVICE);
-        let time = series(Metric::Duration)?;
-        let memory = series(Metric::Resident).or_else(|| series(Metric::PeakHeap));
+        let time = series(Metric::DurationS)?;
+        let memory = series(Metric::MaxRssBytes).or_else(|| series(Metric::PeakBytes));
         let target = axis.and_then(|axis| Some((axis, axis.target?)));
         let mut adviser = Adviser { group, options, target, notes: Vec::new() };
         adviser.state_basis(time)?;
@@ -46,8 +46,9 @@ impl Advice {
         if let Some((series, bytes)) = memory.zip(memory_bytes) {
             adviser.compare_with_heap(series.metric, bytes);
         }
-        let used = [memory, series(Metric::Cpu), Some(time)].into_iter().flatten();
-        let drifting: Vec<String> = used.filter(|s| s.drift().is_some()).map(|s| s.metric.phrase()).collect();
+        let used = [memory, series(Metric::CpuS), Some(time)].into_iter().flatten();
+        let drifting: Vec<String> =
+            used.filter(|s| s.drift().is_some()).map(|s| metric::in_words(s.metric)).collect();
         let mut reliable = drifting.is_empty();
         if !reliable {
             let verb = if drifting.len() == 1 { "drifts" } else { "drift" };
@@ -65,7 +66,7 @@ impl Advice {
                 reliable = false;
                 adviser.notes.push(format!(
                     "Unreliable, because it extrapolates a fit of {} that is off by {} on held-out runs. Record a run nearer to that size.",
-                    series.metric.phrase(),
+                    metric::in_words(series.metric),
                     percent(error)
                 ));
             }
@@ -127,22 +128,23 @@ impl Adviser<'_> {
     fn need(&self, series: &Series, with_outliers: bool) -> Option<f64> {
         let own = self.own_need(series, with_outliers)?;
         let by_heap =
-            (series.metric == Metric::Resident).then(|| self.resident_by_heap(series, with_outliers));
+            (series.metric == Metric::MaxRssBytes).then(|| self.resident_by_heap(series, with_outliers));
         Some(by_heap.flatten().map_or(own, |by_heap| by_heap.max(own)))
     }
 
     /// The part of the predicted heap that runs touch, on top of what they take without it. That baseline
     /// hides a power law from the fit of resident memory, but not from the fit of the heap.
     fn resident_by_heap(&self, resident: &Series, with_outliers: bool) -> Option<f64> {
-        let heap = self.target.and(self.group.series(Metric::PeakHeap))?;
+        let heap = self.target.and(self.group.series(Metric::PeakBytes))?;
         let odd: BTreeSet<_> = resident.outliers().map(|judged| &judged.run.file).collect();
         let usual = heap.judged.iter().filter(|judged| !judged.is_odd && !odd.contains(&judged.run.file));
-        let mut runs: Vec<(f64, f64)> =
-            usual.filter_map(|judged| Some((judged.point.y, judged.run.value(Metric::Resident)?))).collect();
+        let mut runs: Vec<(f64, f64)> = usual
+            .filter_map(|judged| Some((judged.point.y, judged.run.value(Metric::MaxRssBytes)?)))
+            .collect();
         runs.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (least, most) = (runs.first()?, runs.last()?);
         let (allocated, touched) = (most.0 - least.0, (most.1 - least.1).max(0.0));
-        let is_all = touched + Metric::Resident.about().resolution >= ALL_TOUCHED * allocated;
+        let is_all = touched + Metric::MaxRssBytes.resolution() >= ALL_TOUCHED * allocated;
         let share = if is_all { 1.0 } else { touched / allocated };
         let baseline = runs.iter().map(|(heap, resident)| resident - share * heap).reduce(f64::min)?;
         Some(share * self.own_need(heap, with_outliers)? + baseline * (1.0 + self.options.margin.0))
@@ -168,14 +170,14 @@ impl Adviser<'_> {
     fn amount(&mut self, series: &Series) -> Option<f64> {
         let metric = series.metric;
         let amount = self.need(series, true)?;
-        let resource = if metric == Metric::Duration { "time" } else { "memory" };
+        let resource = if metric == Metric::DurationS { "time" } else { "memory" };
         if self.own_need(series, true).is_some_and(|own| 1.05 * own < amount) {
             self.notes.push(
                 "The memory follows the predicted heap, which outgrows the fit of resident memory.".into(),
             );
         }
         if let Some(usual) = self.need(series, false).filter(|&usual| 1.05 * usual < amount) {
-            let usual = metric.show(usual);
+            let usual = metric.rounded(usual);
             self.notes
                 .push(format!("The {resource} allows for the outliers. Without them, {usual} would do."));
         }
@@ -188,7 +190,7 @@ impl Adviser<'_> {
             beyond.sort_by(|a, b| b.1.total_cmp(&a.1));
             if !beyond.is_empty() {
                 let named =
-                    beyond.iter().map(|(run, value)| format!("{} ({})", run.name(), metric.show(*value)));
+                    beyond.iter().map(|(run, value)| format!("{} ({})", run.name(), metric.rounded(*value)));
                 let (count, named) = (words::count(beyond.len(), noun), words::list(named, 2));
                 self.notes.push(format!("The {resource} leaves out {count} that took more: {named}."));
             }
@@ -197,16 +199,16 @@ impl Adviser<'_> {
     }
 
     fn compare_with_heap(&mut self, basis: Metric, bytes: f64) {
-        let heap = self.group.series(Metric::PeakHeap).and_then(|heap| match self.target {
+        let heap = self.group.series(Metric::PeakBytes).and_then(|heap| match self.target {
             Some(_) => Some(heap.prediction()?.value),
             None => Some(heap.sample.median()),
         });
-        if basis == Metric::PeakHeap {
+        if basis == Metric::PeakBytes {
             self.notes.push("Resident memory was not measured, so the memory covers only the heap.".into());
         } else if let Some(heap) = heap.filter(|&heap| heap > bytes) {
             self.notes.push(format!(
                 "The program allocates {} but touches less. A limit on address space (ulimit -v) must allow for it all.",
-                basis.show(heap)
+                basis.rounded(heap)
             ));
         }
     }

@@ -3,7 +3,7 @@
 use heaplapse_text::units::SIZE_UNITS;
 
 use crate::math::curve::{Curve, Model};
-use crate::metric::{Metric, Unit, three_digits};
+use crate::metric::{self, Metric, Rounded, Unit, three_digits};
 use crate::run::{Run, number};
 use crate::{Error, select, words};
 
@@ -20,11 +20,10 @@ impl Axis {
     pub(crate) fn new(key: &str, predict: Option<&str>, runs: &[&Run]) -> Result<Self, Error> {
         select::require_field(runs, key, "--against")?;
         let labels = || runs.iter().filter_map(|run| run.label(key));
-        let metric = Metric::named(key).filter(|_| labels().next().is_none());
+        let metric = metric::named(key).filter(|_| labels().next().is_none());
         let in_bytes =
             key.to_lowercase().contains("bytes") || labels().any(|text| text.ends_with(['B', 'K', 'M', 'G']));
-        let unit =
-            metric.map_or(if in_bytes { Unit::Bytes } else { Unit::Count }, |metric| metric.about().unit);
+        let unit = metric.map_or(if in_bytes { Unit::Bytes } else { Unit::Count }, |metric| metric.unit());
         let not_a_number = |text| format!("{text:?} is not a number such as 5000, 1e6, 10M or 1.5GiB");
         let target = predict
             .map(|text| number(text).ok_or_else(|| Error(format!("--predict: {}", not_a_number(text)))));
@@ -45,7 +44,7 @@ impl Axis {
 
     /// `input_bytes = 10.0 MiB`.
     pub(crate) fn at(&self, size: f64) -> String {
-        format!("{} = {}", self.key, self.unit.show(size))
+        format!("{} = {}", self.key, self.unit.rounded(size))
     }
 
     /// Names the runs that have no size.
@@ -70,23 +69,23 @@ impl Axis {
             }
             _ => {
                 let step = 1000f64.powf(largest.abs().log(1000.0).max(0.0).floor());
-                (step, if step == 1.0 { "unit".into() } else { Unit::Count.show(step) })
+                (step, if step == 1.0 { "unit".into() } else { Unit::Count.rounded(step) })
             }
         };
         let [a, b] = curve.coefficients();
         match curve.model {
-            Model::Constant => unit.show(a),
+            Model::Constant => unit.rounded(a),
             Model::Linear => {
-                let slope = format!("{} per {name} of x", unit.show(b * step));
-                let offset = unit.show(a.abs());
-                if offset == unit.show(0.0) {
+                let slope = format!("{} per {name} of x", unit.rounded(b * step));
+                let offset = unit.rounded(a.abs());
+                if offset == unit.rounded(0.0) {
                     slope
                 } else {
                     format!("{slope} {} {offset}", if a < 0.0 { '-' } else { '+' })
                 }
             }
-            Model::Power if step == 1.0 => format!("{} * x^{}", unit.show(a), three_digits(b)),
-            Model::Power => format!("{} * (x / {name})^{}", unit.show(curve.at(step)), three_digits(b)),
+            Model::Power if step == 1.0 => format!("{} * x^{}", unit.rounded(a), three_digits(b)),
+            Model::Power => format!("{} * (x / {name})^{}", unit.rounded(curve.at(step)), three_digits(b)),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use heaplapse_analysis::diff::{Metric as Total, Rule};
+use heaplapse_analysis::Listing;
+use heaplapse_analysis::diff::Rule;
 
 use crate::math::sample::{RUNS_FOR_MEAN, Sample};
 use crate::math::{Estimate, RunsNeeded};
@@ -41,7 +42,7 @@ pub(crate) struct Newcomer {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Change {
-    pub(crate) total: Total,
+    pub(crate) total: Metric,
     pub(crate) old: Estimate,
     pub(crate) new: Estimate,
     pub(crate) change: Estimate,
@@ -55,20 +56,8 @@ pub(crate) enum Verdict {
     Broken,
 }
 
-pub(crate) fn total_of(run: &Run, total: Total) -> Option<f64> {
-    let summary = &run.summary;
-    let whole = match total {
-        Total::LeakedBytes => summary.leaked_bytes,
-        Total::AllocatedBytes => summary.allocated_bytes,
-        Total::Frees => summary.frees,
-        Total::Temporary => summary.temporary,
-        other => return run.value(Metric::named(other.key())?),
-    };
-    whole.map(|whole| whole as f64)
-}
-
-pub(crate) fn sample(runs: &[&Run], total: Total) -> Option<Sample> {
-    Sample::new(runs.iter().filter_map(|run| total_of(run, total)))
+pub(crate) fn sample(runs: &[&Run], total: Metric) -> Option<Sample> {
+    Sample::new(runs.iter().filter_map(|run| run.value(total)))
 }
 
 impl<'a> Comparison<'a> {
@@ -229,11 +218,11 @@ impl Newcomer {
 impl<'a> Pair<'a> {
     fn new(runs: [Vec<&'a Run>; 2], rules: &[Rule]) -> Result<Self, Error> {
         let key = grouping::pattern(&runs[1]);
-        let change = |&total: &Total| {
+        let change = |total: Metric| {
             let (old, new) = (sample(&runs[0], total)?, sample(&runs[1], total)?);
             Some(Change { total, old: old.mean(), new: new.mean(), change: new.change_from(&old) })
         };
-        let changes: Vec<Change> = Total::ALL.iter().filter_map(change).collect();
+        let changes: Vec<Change> = Metric::listed(Listing::Diff).filter_map(change).collect();
         let verdict = |rule: &Rule| {
             let fail = |cause: String| Error(format!("cannot judge '{rule}' for {key}: {cause}"));
             let change = changes.iter().find(|change| change.total == rule.metric());
@@ -253,11 +242,10 @@ impl<'a> Pair<'a> {
     /// The runs nearest to the median of the first broken rule's total, or else of the peak.
     pub(crate) fn typical(&self, rules: &[Rule]) -> [&'a Run; 2] {
         let broken = rules.iter().zip(&self.verdicts).find(|&(_, &verdict)| verdict == Verdict::Broken);
-        let total = broken.map_or(Total::PeakBytes, |(rule, _)| rule.metric());
+        let total = broken.map_or(Metric::PeakBytes, |(rule, _)| rule.metric());
         self.runs.each_ref().map(|runs| {
             let median = sample(runs, total).map_or(0.0, |sample| sample.median());
-            let distance =
-                |run: &Run| total_of(run, total).map_or(f64::INFINITY, |value| (value - median).abs());
+            let distance = |run: &Run| run.value(total).map_or(f64::INFINITY, |value| (value - median).abs());
             runs.iter().fold(runs[0], |best, &run| if distance(run) < distance(best) { run } else { best })
         })
     }

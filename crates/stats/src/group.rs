@@ -7,7 +7,7 @@ use crate::axis::Axis;
 use crate::math::outliers::RUNS_FOR_OUTLIERS;
 use crate::math::scaling::SIZES_FOR_FIT;
 use crate::math::trend::RUNS_FOR_DRIFT;
-use crate::metric::{Metric, three_digits};
+use crate::metric::{self, Metric, Rounded, three_digits};
 use crate::run::Run;
 use crate::series::{Judged, Series};
 use crate::{Options, select, words};
@@ -37,14 +37,14 @@ pub(crate) struct Outlier<'a> {
 impl<'a> Group<'a> {
     pub(crate) fn new(key: String, all: Vec<&'a Run>, axis: Option<&Axis>, options: &Options) -> Self {
         let held = |run: &&Run| {
-            [Metric::Cpu, Metric::Duration].iter().filter_map(|&m| run.value(m)).fold(0.0, f64::max)
+            [Metric::CpuS, Metric::DurationS].iter().filter_map(|&m| run.value(m)).fold(0.0, f64::max)
         };
         let cost_s = all.iter().map(held).sum();
         let count_all = select::is_about_exit(options);
         let (runs, failed): (Vec<&Run>, _) =
             all.into_iter().partition(|run| count_all || run.failure().is_none());
         let series: Vec<Series> =
-            Metric::ALL.iter().filter_map(|&metric| Series::new(metric, &runs, axis)).collect();
+            metric::all().filter_map(|metric| Series::new(metric, &runs, axis)).collect();
         let outliers = outliers(&series);
         let mut group = Self { key, runs, failed, cost_s, series, outliers, advice: None, notes: Vec::new() };
         group.advice = Advice::new(&group, axis, options);
@@ -68,10 +68,9 @@ impl<'a> Group<'a> {
                 "Outliers, drift and advice need {needed} runs: record {more} more (--repeat {more})."
             ));
         }
-        let missing = Metric::ALL
-            .into_iter()
-            .filter(|&m| !m.needs_scheduler() && !m.is_ratio() && self.series(m).is_none());
-        let missing = words::list(missing.map(Metric::phrase), Metric::ALL.len());
+        let missing = metric::all()
+            .filter(|&m| !metric::needs_scheduler(m) && !metric::is_ratio(m) && self.series(m).is_none());
+        let missing = words::list(missing.map(metric::in_words), metric::all().count());
         if !missing.is_empty() {
             notes.push(format!("Not measured in these runs: {missing}."));
         }
@@ -110,13 +109,13 @@ impl<'a> Group<'a> {
             format!(
                 "{} times the largest size that was fitted ({})",
                 three_digits(size / most),
-                axis.unit.show(most)
+                axis.unit.rounded(most)
             )
         } else {
             format!(
                 "outside the sizes that were fitted ({} to {})",
-                axis.unit.show(least),
-                axis.unit.show(most)
+                axis.unit.rounded(least),
+                axis.unit.rounded(most)
             )
         };
         Some(format!(
@@ -128,7 +127,7 @@ impl<'a> Group<'a> {
 
 fn outliers<'a>(all: &[Series<'a>]) -> Vec<Outlier<'a>> {
     let oddness = |(metric, judged): &(Metric, Judged)| {
-        let resolution = metric.about().resolution;
+        let resolution = metric.resolution();
         ((judged.point.y + resolution) / (judged.expected + resolution)).ln().abs()
     };
     let mut oddities = Vec::new();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use heaplapse_analysis::{text, units};
 use heaplapse_format::{Exit, Labels, Summary};
 
-use crate::metric::Metric;
+use crate::metric::{self, Metric};
 use crate::{Error, words};
 
 pub(crate) struct Run {
@@ -15,7 +15,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
-        metric.of(&self.summary)
+        metric.value(&(&self.summary).into())
     }
 
     pub(crate) fn name(&self) -> String {
@@ -48,7 +48,7 @@ impl Run {
             "program" => Some(self.program().into()),
             "host" => Some(self.summary.header.host.clone()),
             "exit" => Some(self.exit()),
-            _ => Some(self.value(Metric::named(key)?)?.to_string()),
+            _ => Some(self.value(metric::named(key)?)?.to_string()),
         })
     }
 

@@ -199,7 +199,7 @@ pub(crate) fn require_field(runs: &[&Run], key: &str, flag: &str) -> Result<(), 
     if runs.iter().any(|run| run.field(key).is_some()) {
         return Ok(());
     }
-    if crate::metric::Metric::named(key).is_some() {
+    if crate::metric::named(key).is_some() {
         return Err(Error(format!("{flag} {key}: it was not measured in any run")));
     }
     let labels: BTreeSet<&String> = runs.iter().flat_map(|run| run.summary.header.labels.keys()).collect();

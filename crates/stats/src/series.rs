@@ -5,7 +5,7 @@ use crate::math::curve::Curve;
 use crate::math::sample::Sample;
 use crate::math::trend::{Point, Trend};
 use crate::math::{self, Estimate, outliers, scaling};
-use crate::metric::Metric;
+use crate::metric::{self, Metric};
 use crate::run::Run;
 
 pub(crate) struct Series<'a> {
@@ -49,7 +49,7 @@ impl<'a> Series<'a> {
     pub(crate) fn new(metric: Metric, runs: &[&'a Run], axis: Option<&Axis>) -> Option<Self> {
         let sample = Sample::new(runs.iter().filter_map(|run| run.value(metric)))?;
         let mut series = Self { metric, sample, judged: Vec::new(), trend: None, fit: None };
-        if metric.is_ratio() || axis.is_some_and(|axis| axis.metric == Some(metric)) {
+        if metric::is_ratio(metric) || axis.is_some_and(|axis| axis.metric == Some(metric)) {
             return Some(series);
         }
         let measured = |size: &dyn Fn(&Run) -> Option<f64>| -> (Vec<&Run>, Vec<Point>) {
@@ -61,7 +61,7 @@ impl<'a> Series<'a> {
             None => {
                 let (runs, points) = measured(&|_| Some(0.0));
                 let values: Vec<f64> = points.iter().map(|point| point.y).collect();
-                let odd = outliers::among(&values, metric.about().resolution);
+                let odd = outliers::among(&values, metric.resolution());
                 let median = series.sample.median();
                 series.judged = judge(&runs, &points, &odd, |_| median);
             }
@@ -71,7 +71,7 @@ impl<'a> Series<'a> {
     }
 
     fn judge_by_fit(&mut self, runs: &[&'a Run], points: &[Point], target: Option<f64>) {
-        let resolution = self.metric.about().resolution;
+        let resolution = self.metric.resolution();
         let odd = outliers::around_curve(points, resolution);
         let usual = outliers::without(points, &odd);
         let Some(curve) = scaling::choose(&usual, resolution) else { return };

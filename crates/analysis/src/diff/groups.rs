@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::names::bare_function;
 use super::sites::Weights;
 use super::{Diff, Sides, SiteChange};
-use crate::{Counters, Folding, Frame, Recording, Site, text};
+use crate::{Counters, Figures, Folding, Frame, Recording, Site, text};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -17,6 +17,12 @@ pub struct SiteGroup<'a> {
     pub largest: &'a SiteChange,
     pub sites: usize,
     pub counters: Sides<Counters>,
+}
+
+impl SiteGroup<'_> {
+    pub fn figures(&self) -> Sides<Figures> {
+        self.counters.map(Figures::from)
+    }
 }
 
 impl Diff {

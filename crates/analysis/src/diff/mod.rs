@@ -1,5 +1,6 @@
 //! What changed between two recordings.
 
+mod blame;
 mod gate;
 mod groups;
 mod identity;
@@ -15,13 +16,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heaplapse_format::{Bucket, Exit, Mode};
 
+pub use blame::Blame;
 pub use gate::Verdict;
 pub use groups::SiteGroup;
 pub use named::{EndpointChange, TaskChange, TaskTotals};
-pub use rule::{Metric, Rule, RuleError};
+pub use rule::{Rule, RuleError};
 pub use sites::SiteChange;
 
-use crate::{Activity, Counters, Io, Memory, Recording, Result, Scope, Usage, text, units};
+pub use crate::Metric;
+use crate::{Activity, Counters, Figures, Io, Memory, Recording, Result, Scope, Usage, text};
 
 /// Something as the old and the new recording have it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,10 +104,7 @@ pub struct Diff {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct OtherTotals {
-    io: Option<Io>,
-    max_rss_bytes: Option<u64>,
-    cpu_ns: Option<u64>,
-    duration_ns: u64,
+    figures: Figures,
     is_whole: bool,
     exit: Exit,
 }
@@ -114,22 +114,25 @@ struct Run<'a> {
     recording: &'a Recording,
     scope: &'a Scope,
     usage: Usage,
+    /// Without its threads, which may be millions: the next two fields have what is needed of them.
     activity: Activity,
+    threads: BTreeMap<&'a str, TaskTotals>,
+    peak_leeway: Option<u64>,
 }
 
 impl<'a> Run<'a> {
     fn new(recording: &'a Recording, scope: &'a Scope) -> Result<Self> {
-        let (usage, activity) = (recording.usage(scope, Memory::Heap)?, recording.activity(scope)?);
-        Ok(Self { recording, scope, usage, activity })
+        let usage = recording.usage(scope, Memory::Heap)?;
+        let mut activity = recording.lean_activity(scope)?;
+        let threads = named::threads_by_name(recording, &activity);
+        let peak_leeway = peak_leeway(recording, scope, &activity);
+        activity.forget_threads();
+        Ok(Self { recording, scope, usage, activity, threads, peak_leeway })
     }
 
     fn other_totals(&self) -> OtherTotals {
-        let span = self.recording.span_ns(self.scope);
         OtherTotals {
-            io: self.activity.io,
-            max_rss_bytes: self.activity.vitals.max_rss_bytes,
-            cpu_ns: self.activity.vitals.cpu_ns,
-            duration_ns: span.end - span.start,
+            figures: self.recording.figures(self.scope, &self.usage, &self.activity),
             is_whole: self.recording.is_whole(),
             exit: self.recording.exit(),
         }
@@ -140,17 +143,17 @@ impl<'a> Run<'a> {
         let unseen = self.usage.processes.iter().map(|process| self.recording.process(process.id));
         unseen.filter(|process| !process.heap_seen).map(|process| text::program(&process.command)).collect()
     }
+}
 
-    /// How far scheduling alone can move the peak: not at all where each process allocates on one thread.
-    fn peak_leeway(&self) -> Option<u64> {
-        const BATCH_BYTES: u64 = 64 << 10;
-        let allocating = self.activity.threads.iter().filter(|thread| thread.allocations > 0);
-        let mut owners: Vec<_> = allocating.map(|thread| self.recording.thread(thread.id).process).collect();
-        let threads = owners.len();
-        owners.sort_unstable();
-        owners.dedup();
-        (threads > owners.len() || !self.scope.has_true_peaks()).then_some(BATCH_BYTES * threads as u64)
-    }
+/// How far scheduling alone can move the peak: not at all where each process allocates on one thread.
+fn peak_leeway(recording: &Recording, scope: &Scope, activity: &Activity) -> Option<u64> {
+    const BATCH_BYTES: u64 = 64 << 10;
+    let allocating = activity.each_thread().filter(|thread| thread.allocations > 0);
+    let mut owners: Vec<_> = allocating.map(|thread| recording.thread(thread.id).process).collect();
+    let threads = owners.len();
+    owners.sort_unstable();
+    owners.dedup();
+    (threads > owners.len() || !scope.has_true_peaks()).then_some(BATCH_BYTES * threads as u64)
 }
 
 impl Diff {
@@ -164,7 +167,7 @@ impl Diff {
         let io = runs.map(|run| run.activity.io).known();
         let sites = totals.known().filter(|_| mode == Mode::Stacks).map(|totals| {
             let moved = totals.map(|totals| totals.peak_bytes).change().unsigned_abs();
-            let leeway = runs.old.peak_leeway().max(runs.new.peak_leeway());
+            let leeway = runs.old.peak_leeway.max(runs.new.peak_leeway);
             sites::compare(recordings, runs.map(|run| &run.usage), leeway.is_none_or(|leeway| moved > leeway))
         });
         Ok(Self {
@@ -190,16 +193,15 @@ impl Diff {
         &self.sites[..self.sites.partition_point(|site| site.changed)]
     }
 
+    /// The totals of both scopes.
+    pub fn figures(&self) -> Sides<Figures> {
+        self.totals.zip(self.others).map(|(counters, others)| others.figures.with_counters(counters))
+    }
+
     /// In bytes, calls or seconds.
     pub fn total(&self, metric: Metric) -> Sides<Option<f64>> {
-        self.totals.zip(self.others).map(|(counters, others)| match metric {
-            Metric::MaxRssBytes => others.max_rss_bytes.map(|bytes| bytes as f64),
-            Metric::Read => others.io.map(|io| io.total().read as f64),
-            Metric::Written => others.io.map(|io| io.total().written as f64),
-            Metric::CpuS => others.cpu_ns.map(units::seconds),
-            Metric::DurationS => Some(units::seconds(others.duration_ns)),
-            _ => metric.of(&counters?).map(|amount| amount as f64),
-        })
+        let is_compared = metric.memory() != Some(Memory::Mapped);
+        self.figures().map(|figures| if is_compared { metric.value(&figures) } else { None })
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use heaplapse_format::IoKind;
 
 use super::{Run, Sides};
-use crate::{Traffic, text};
+use crate::{Activity, Recording, Traffic, text};
 
 /// The processes or the threads that have one name.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,24 +82,28 @@ pub(super) fn processes(runs: Sides<&Run>) -> Vec<TaskChange> {
     by_name(tasks, runs.map(|run| text::program(&run.recording.header().command)), TaskTotals::ABSENT)
 }
 
+pub(super) fn threads_by_name<'a>(
+    recording: &'a Recording,
+    activity: &Activity,
+) -> BTreeMap<&'a str, TaskTotals> {
+    let mut named: BTreeMap<&str, TaskTotals> = BTreeMap::new();
+    for thread in activity.each_thread() {
+        let info = recording.thread(thread.id);
+        let (seen, traffic) = (recording.process(info.process).heap_seen, thread.io.map(|io| io.total()));
+        named.entry(&info.name).or_insert(TaskTotals::ABSENT).add(TaskTotals {
+            count: 1,
+            allocations: seen.then_some(thread.allocations),
+            allocated_bytes: seen.then_some(thread.allocated_bytes),
+            peak_bytes: None,
+            read: traffic.map(|traffic| traffic.read),
+            written: traffic.map(|traffic| traffic.written),
+        });
+    }
+    named
+}
+
 pub(super) fn threads(runs: Sides<&Run>) -> Vec<TaskChange> {
-    let tasks = runs.map(|run| {
-        let task = |thread: &crate::ThreadActivity| {
-            let info = run.recording.thread(thread.id);
-            let (seen, traffic) =
-                (run.recording.process(info.process).heap_seen, thread.io.map(|io| io.total()));
-            let totals = TaskTotals {
-                count: 1,
-                allocations: seen.then_some(thread.allocations),
-                allocated_bytes: seen.then_some(thread.allocated_bytes),
-                peak_bytes: None,
-                read: traffic.map(|traffic| traffic.read),
-                written: traffic.map(|traffic| traffic.written),
-            };
-            (info.name.as_str(), totals)
-        };
-        run.activity.threads.iter().map(task).collect()
-    });
+    let tasks = runs.map(|run| run.threads.iter().map(|(name, totals)| (*name, *totals)).collect());
     // An unnamed thread goes by the first 15 bytes of its program's name.
     let main = runs
         .map(|run| text::program(&run.recording.header().command))

@@ -3,126 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Counters, units};
+use crate::{Listing, Metric, Unit, units};
 
-/// A total of a whole run that two runs can be compared by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Metric {
-    PeakBytes,
-    LeakedBytes,
-    AllocatedBytes,
-    Allocations,
-    Frees,
-    Temporary,
-    MaxRssBytes,
-    Read,
-    Written,
-    CpuS,
-    DurationS,
-}
-
-impl Metric {
-    pub const ALL: &[Self] = &[
-        Self::PeakBytes,
-        Self::LeakedBytes,
-        Self::AllocatedBytes,
-        Self::Allocations,
-        Self::Frees,
-        Self::Temporary,
-        Self::MaxRssBytes,
-        Self::Read,
-        Self::Written,
-        Self::CpuS,
-        Self::DurationS,
-    ];
-
-    /// Its name in rules and in JSON.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::PeakBytes => "peak_bytes",
-            Self::LeakedBytes => "leaked_bytes",
-            Self::AllocatedBytes => "allocated_bytes",
-            Self::Allocations => "allocations",
-            Self::Frees => "frees",
-            Self::Temporary => "temporary",
-            Self::MaxRssBytes => "max_rss_bytes",
-            Self::Read => "read",
-            Self::Written => "written",
-            Self::CpuS => "cpu_s",
-            Self::DurationS => "duration_s",
-        }
-    }
-
-    /// Its value among a site's counters, if sites have it.
-    pub fn of(self, counters: &Counters) -> Option<u64> {
-        Some(match self {
-            Self::PeakBytes => counters.peak_bytes,
-            Self::LeakedBytes => counters.leaked_bytes,
-            Self::AllocatedBytes => counters.allocated_bytes,
-            Self::Allocations => counters.allocations,
-            Self::Frees => counters.frees,
-            Self::Temporary => counters.temporary,
-            _ => return None,
-        })
-    }
-
-    /// Whether it leaves out the programs whose heap was not seen.
-    pub fn is_of_heap(self) -> bool {
-        self.of(&Counters::default()).is_some()
-    }
-
-    /// Prints an amount in this metric's unit, which is bytes, calls or seconds.
-    pub fn show(self, amount: f64) -> String {
-        match self.unit() {
-            Unit::Bytes => units::size(amount.round() as u64),
-            Unit::Calls => units::exact(amount.round() as u64),
-            Unit::Seconds => units::time((amount * 1e9).round() as u64),
-        }
-    }
-
-    /// Like [`show`](Self::show), with a sign unless the change is zero.
-    pub fn show_change(self, change: f64) -> String {
-        let sign = if change == 0.0 {
-            ""
-        } else if change > 0.0 {
-            "+"
-        } else {
-            "-"
-        };
-        format!("{sign}{}", self.show(change.abs()))
-    }
-
-    fn parse_amount(self, text: &str) -> Result<f64, units::ParseError> {
-        Ok(match self.unit() {
-            Unit::Bytes => units::parse_size(text)? as f64,
-            Unit::Calls => units::parse_count(text)? as f64,
-            Unit::Seconds => units::parse_time(text)?.as_secs_f64(),
-        })
-    }
-
-    fn unit(self) -> Unit {
-        match self {
-            Self::Allocations | Self::Frees | Self::Temporary => Unit::Calls,
-            Self::CpuS | Self::DurationS => Unit::Seconds,
-            _ => Unit::Bytes,
-        }
-    }
-}
-
-enum Unit {
-    Bytes,
-    Calls,
-    Seconds,
-}
-
+/// Reads the key of a total that two runs can be compared by.
 impl FromStr for Metric {
     type Err = RuleError;
 
     fn from_str(text: &str) -> Result<Self, RuleError> {
         let key = text.trim().to_lowercase().replace(['-', ' '], "_");
-        Self::ALL.iter().copied().find(|metric| metric.key() == key).ok_or_else(|| {
-            let keys: Vec<_> = Self::ALL.iter().map(|metric| metric.key()).collect();
+        Self::listed(Listing::Diff).find(|metric| metric.key() == key).ok_or_else(|| {
+            let keys: Vec<_> = Self::listed(Listing::Diff).map(Self::key).collect();
             RuleError(format!("{:?} is not one of the totals: {}", text.trim(), keys.join(", ")))
         })
     }
@@ -216,13 +106,21 @@ impl FromStr for Rule {
             }
             (Some(_), None) => return Err(fail("a percentage is a change and needs its sign, as in >+10%")),
             (None, sign) => {
-                let amount = metric.parse_amount(amount).map_err(|error| fail(&error.to_string()))?;
+                let amount = parse_value(metric, amount).map_err(|error| fail(&error.to_string()))?;
                 sign.map_or(Limit::Total(amount), |sign| Limit::Change(sign * amount))
             }
         };
         let (above, or_equal) = (text[at..].starts_with('>'), after_operator.starts_with('='));
         Ok(Self { text: text.to_owned(), metric, above, or_equal, limit })
     }
+}
+
+fn parse_value(metric: Metric, text: &str) -> Result<f64, units::ParseError> {
+    Ok(match metric.unit() {
+        Unit::Bytes => units::parse_size(text)? as f64,
+        Unit::Count | Unit::Share => units::parse_count(text)? as f64,
+        Unit::Seconds => units::parse_time(text)?.as_secs_f64(),
+    })
 }
 
 impl fmt::Display for Rule {

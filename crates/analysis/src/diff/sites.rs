@@ -6,7 +6,7 @@ use heaplapse_format::StackId;
 
 use super::identity::Identities;
 use super::{Sides, pairing};
-use crate::{Counters, Recording, Usage};
+use crate::{Counters, Figures, Recording, Usage};
 
 /// One site as both recordings have it.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,10 @@ pub struct SiteChange {
 }
 
 impl SiteChange {
+    pub fn figures(&self) -> Sides<Figures> {
+        self.counters.map(Figures::from)
+    }
+
     /// The stack to show: the new recording's, unless the site is gone.
     pub fn stack<'a>(&self, recordings: Sides<&'a Recording>) -> (&'a Recording, StackId) {
         match self.stacks.new.first() {

@@ -14,6 +14,8 @@ use crate::memos::lock;
 /// A partial index's digest stands for at least this many rows, and for this many times its own.
 const BLOCK_ROWS: u64 = 1 << 13;
 const BLOCK_RATIO: u64 = 16;
+/// With more, threads come and go too fast for a digest to pay, and the rest is read interval by interval.
+const MOST_DIGEST_ROWS: usize = 1 << 17;
 const PARTIAL_INDEXES_KEPT: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -50,7 +52,7 @@ fn span(digest: &Digest) -> Range<u64> {
     digest.first..digest.sums.index + 1
 }
 
-struct Rereplayer<'a, V> {
+struct Replayer<'a, V> {
     selection: &'a Selection<'a>,
     levels: Levels,
     /// The first interval that has not been played.
@@ -58,7 +60,7 @@ struct Rereplayer<'a, V> {
     visit: V,
 }
 
-impl<E, V: FnMut(&Moment) -> Result<(), E>> Rereplayer<'_, V> {
+impl<E, V: FnMut(&Moment) -> Result<(), E>> Replayer<'_, V> {
     fn play(&mut self, piece: Piece) -> Result<(), E> {
         match piece {
             Piece::Interval(interval) => {
@@ -111,7 +113,7 @@ impl Recording {
         let is_worth_a_partial_index =
             !selection.parts.are_all() && (range.start > 0 || matches!(resolution, Resolution::Within(_)));
         let partial = is_worth_a_partial_index.then(|| self.partial_index(selection)).transpose()?;
-        let mut replayer = Rereplayer { selection, levels: selection.levels(), next: 0, visit };
+        let mut replayer = Replayer { selection, levels: selection.levels(), next: 0, visit };
         let mut play = |range: Range<u64>, cuts: Option<&[u64]>, detail| match &partial {
             Some(partial) => {
                 self.each_piece_of(&partial.digests, &range, detail, cuts, &mut |piece| replayer.play(piece))
@@ -194,7 +196,7 @@ impl Recording {
         digests.iter().for_each(|digest| levels.skip(digest, selection));
         let next = digests.last().map_or(0, |last| span(last).end);
         let (mut block, mut rows, mut due) = (Vec::new(), 0, BLOCK_ROWS);
-        self.each_interval(next..selection.range.end, detail(selection), |interval| {
+        let made = self.each_interval(next..selection.range.end, detail(selection), |interval| {
             block.push(levels.digest(interval, selection, false));
             // Coming by an interval at all costs as much as some dozens of rows.
             rows += interval.row_count() as u64 + 32;
@@ -204,10 +206,28 @@ impl Recording {
                 if rows >= BLOCK_RATIO * block[0].row_count() as u64 {
                     digests.append(&mut block);
                     (rows, due) = (0, BLOCK_ROWS);
+                } else if block[0].row_count() > MOST_DIGEST_ROWS {
+                    return Err(Stop::TooManyKeys);
                 }
             }
-            Ok::<_, Error>(())
-        })
+            Ok(())
+        });
+        match made {
+            Err(Stop::Unreadable(error)) => Err(error),
+            Ok(()) | Err(Stop::TooManyKeys) => Ok(()),
+        }
+    }
+}
+
+/// Why a partial index ends before the recording does.
+enum Stop {
+    TooManyKeys,
+    Unreadable(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Unreadable(error)
     }
 }
 

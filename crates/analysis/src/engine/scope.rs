@@ -92,6 +92,11 @@ impl Recording {
             && scope.labels.iter().all(|(key, value)| label(key) == Some(value))
     }
 
+    /// A process's own labels, and those of the recording that it does not override.
+    pub fn labels_of(&self, process: ProcessId) -> Labels {
+        self.header().labels.clone().into_iter().chain(self.process(process).labels.clone()).collect()
+    }
+
     pub(crate) fn indexes(&self, scope: &Scope) -> Range<u64> {
         let count = self.interval_count();
         let to = scope.to_ns.filter(|to| *to < self.duration_ns());

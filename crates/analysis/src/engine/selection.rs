@@ -15,12 +15,19 @@ use crate::{Recording, Scope, ThreadChoice, ThreadInfo};
 pub(crate) struct Parts {
     processes: Vec<bool>,
     threads: Vec<bool>,
+    /// Whether a chosen process may have threads that are not.
+    splits_processes: bool,
     pub(crate) stacks: Option<Arc<[bool]>>,
 }
 
 impl Parts {
     pub(crate) fn are_all(&self) -> bool {
         self.stacks.is_none() && !self.processes.contains(&false) && !self.threads.contains(&false)
+    }
+
+    /// By id, unless the threads are just those of the chosen processes.
+    pub(crate) fn chosen_threads(&self) -> Option<&[bool]> {
+        self.splits_processes.then_some(&self.threads)
     }
 
     /// Whether these agree with `earlier` on all that the recording had defined then.
@@ -145,8 +152,12 @@ impl Recording {
                 processes[thread.process.index()] |= chosen;
             }
         }
-        let parts =
-            Parts { processes, threads, stacks: scope.filter.as_ref().map(|filter| self.filtered(filter)) };
+        let parts = Parts {
+            processes,
+            threads,
+            splits_processes: scope.thread.is_some(),
+            stacks: scope.filter.as_ref().map(|filter| self.filtered(filter)),
+        };
         let selection =
             Selection { recording: self, range: self.indexes(scope), parts, stand_ins: Vec::new() };
         Selection { stand_ins: selection.find_stand_ins(), ..selection }

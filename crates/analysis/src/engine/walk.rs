@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use heaplapse_format::index::{Detail, Digest, Entry, Shard};
+use heaplapse_format::index::{Detail, Digest, Entry, Rows, Shard};
 use heaplapse_format::{Error, Interval, Result, SiteRow, StackId};
 
 use crate::{Memory, Recording};
@@ -16,6 +16,9 @@ const MOST_ROWS: u64 = 2 << 20;
 const FEWEST_SAMPLES: u64 = 12;
 /// What a pass over more intervals than this decodes is not kept.
 const LONG_PASS: u64 = 4_096;
+/// Rows are by thread, so with more threads than this the file has hardly any sums, and every pass decodes
+/// more than could be kept.
+const MANY_THREADS: usize = 1 << 17;
 
 pub(crate) enum Piece<'a> {
     Interval(&'a Interval),
@@ -73,6 +76,14 @@ pub(crate) struct Holder<'a> {
 }
 
 impl Recording {
+    fn batch(&self, entry: &Entry, detail: Detail, is_long_pass: bool) -> Result<Arc<Rows>> {
+        if is_long_pass || self.threads().len() > MANY_THREADS {
+            self.store.batch_once(entry, detail).map(Arc::new)
+        } else {
+            self.store.batch(entry, detail)
+        }
+    }
+
     pub(crate) fn each_interval<E: From<Error>>(
         &self,
         range: Range<u64>,
@@ -96,11 +107,8 @@ impl Recording {
     ) -> Result<(), E> {
         for entry in overlapping(entries, range) {
             if entry.is_batch() {
-                let rows = if cuts.is_none() && range.end - range.start > LONG_PASS {
-                    Arc::new(self.store.batch_once(entry, detail)?)
-                } else {
-                    self.store.batch(entry, detail)?
-                };
+                let rows =
+                    self.batch(entry, detail, cuts.is_none() && range.end - range.start > LONG_PASS)?;
                 let mut intervals = rows.intervals.iter().filter(|interval| range.contains(&interval.index));
                 intervals.try_for_each(|interval| visit(Piece::Interval(interval)))?;
                 continue;
@@ -153,7 +161,7 @@ impl Recording {
             }),
             None => {
                 let rows =
-                    self.store.batch(holder.entry, sites.memory.choose(Detail::Sites, Detail::Threads))?;
+                    self.batch(holder.entry, sites.memory.choose(Detail::Sites, Detail::Threads), false)?;
                 rows.intervals.iter().for_each(|interval| {
                     visit(interval.index..interval.index + 1, sites.memory.rows(interval))
                 });

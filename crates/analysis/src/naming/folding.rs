@@ -163,6 +163,15 @@ fn is_allocator(function: &str) -> bool {
 pub(crate) type Place = (LocationId, u16);
 
 impl Ranks {
+    fn suited_to(&mut self, recording: &Recording, folding: &Folding) -> &mut Self {
+        let wrappers = folding.wrappers.iter().map(Regex::as_str);
+        if self.best.is_empty() || !self.wrappers.iter().eq(wrappers.clone()) {
+            self.wrappers = wrappers.map(String::from).collect();
+            self.best = vec![None; recording.defined.locations.len()];
+        }
+        self
+    }
+
     /// The place of a stack's [`Recording::site_frame`].
     pub(crate) fn best(&mut self, recording: &Recording, stack: StackId, folding: &Folding) -> Option<Place> {
         let ranked = recording.locations_of(stack).filter_map(|id| {
@@ -178,7 +187,23 @@ impl Ranks {
 impl Recording {
     /// The frame that a site is named after: the innermost that does not fold, or else the most telling.
     pub fn site_frame(&self, stack: StackId, folding: &Folding) -> Option<Frame<'_>> {
-        self.frame_in(self.with_ranks(folding, |ranks| ranks.best(self, stack, folding))?)
+        match self.memos.answers.get::<Ranks>().try_lock() {
+            Ok(mut ranks) => self.frame_in(ranks.suited_to(self, folding).best(self, stack, folding)?),
+            // Another thread is naming many sites, and whoever draws one must not wait for that.
+            Err(_) => first_highest(self.frames(stack).map(|frame| (folding.rank(&frame), frame)))
+                .map(|(_, frame)| frame),
+        }
+    }
+
+    /// The frames of `stack` that are outside `frame` and do not fold, innermost first.
+    pub fn callers<'a>(
+        &'a self,
+        stack: StackId,
+        frame: Option<Frame<'a>>,
+        folding: &'a Folding,
+    ) -> impl Iterator<Item = Frame<'a>> {
+        let outside = self.frames(stack).skip_while(move |inner| Some(*inner) != frame).skip(1);
+        outside.filter(|caller| !folding.folds(caller))
     }
 
     pub(crate) fn frame_in(&self, (location, at): Place) -> Option<Frame<'_>> {
@@ -186,15 +211,6 @@ impl Recording {
     }
 
     pub(crate) fn with_ranks<T>(&self, folding: &Folding, read: impl FnOnce(&mut Ranks) -> T) -> T {
-        let memo = self.memos.answers.get::<Ranks>();
-        let mut ranks = lock(&memo);
-        let wrappers = folding.wrappers.iter().map(Regex::as_str);
-        if ranks.best.is_empty() || !ranks.wrappers.iter().eq(wrappers.clone()) {
-            *ranks = Ranks {
-                wrappers: wrappers.map(String::from).collect(),
-                best: vec![None; self.defined.locations.len()],
-            };
-        }
-        read(&mut ranks)
+        read(lock(&self.memos.answers.get::<Ranks>()).suited_to(self, folding))
     }
 }

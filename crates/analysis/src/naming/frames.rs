@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use heaplapse_format::{Location, LocationId, Module, Stack, StackId, Symbol};
+use heaplapse_format::{Location, LocationId, Module, Stack, StackId, Symbol, WarningKind};
 use regex::Regex;
 
 use crate::{Recording, text};
@@ -102,7 +102,10 @@ impl Recording {
         };
         let mut named = 0;
         for (location, names) in self.defined.locations.iter().zip(&mut self.defined.names) {
-            if let (Location::Code { module, address }, (false, _)) = (location, detail(names)) {
+            if let (Location::Code { module, address }, (false, _)) = (location, detail(names))
+                // Another language's addresses mean nothing to a debug file.
+                && self.defined.languages[module.index()].is_none()
+            {
                 let found = find(&self.defined.modules[module.index()], *address);
                 if detail(&found) > detail(names) {
                     *names = found;
@@ -134,7 +137,7 @@ impl Recording {
                 Some(_) => named.any(|(_, &is_lacking)| is_lacking),
                 None => is_lacking.contains(&true),
             };
-            warning.kind != "no-symbols" || holds
+            !warning.is(WarningKind::NoSymbols) || holds
         });
     }
 

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use heaplapse_format::index::Choice;
-use heaplapse_format::{EndpointId, Error, ProcessId, ProcessRow, Result, ThreadId};
+use heaplapse_format::{EndpointId, Error, ProcessId, ProcessRow, Result};
 use rustc_hash::FxHashMap;
 
-use super::counters::add;
+use super::thread_table::{ThreadActivity, ThreadTable};
+use crate::counters::add;
 use crate::engine::replay::Resolution;
 use crate::{Io, Recording, Scope, Traffic};
 
@@ -20,9 +21,12 @@ pub struct Activity {
     pub threads_created: u64,
     /// Those that lived during the range, by id.
     pub processes: Vec<ProcessActivity>,
+    /// Empty in a [`Recording::lean_activity`]. [`Self::each_thread`] has them either way.
     pub threads: Vec<ThreadActivity>,
     /// Files, peers and pipes, busiest first.
     pub endpoints: Vec<EndpointActivity>,
+    /// The threads, unless `threads` has them.
+    table: ThreadTable,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,21 +53,6 @@ pub struct ProcessActivity {
     pub vitals: Vitals,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct ThreadActivity {
-    pub id: ThreadId,
-    /// This and `allocated_bytes` mean nothing where the process's heap was not seen.
-    pub allocations: u64,
-    pub allocated_bytes: u64,
-    /// The calls that it made, which have no stack: unknown under a filter.
-    pub frees: Option<u64>,
-    pub io: Option<Io>,
-    pub cpu_ns: Option<u64>,
-    pub waits: Option<u64>,
-    pub wait_ns: Option<u64>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EndpointActivity {
@@ -72,9 +61,24 @@ pub struct EndpointActivity {
 }
 
 impl Activity {
+    /// The threads that lived during the range, by id. Each is made as it is asked for.
+    pub fn each_thread(&self) -> impl ExactSizeIterator<Item = ThreadActivity> + DoubleEndedIterator + Clone {
+        let count = self.threads.len().max(self.table.len());
+        (0..count).map(|at| self.thread_at(at))
+    }
+
+    /// The thread at one place in [`Self::each_thread`]. It panics beyond their number.
+    pub fn thread_at(&self, at: usize) -> ThreadActivity {
+        self.threads.get(at).copied().unwrap_or_else(|| self.table.get(at))
+    }
+
+    pub(crate) fn forget_threads(&mut self) {
+        self.table = ThreadTable::default();
+    }
+
     /// The condition-variable waits of all threads, and the nanoseconds spent in them.
     pub fn waits(&self) -> Option<(u64, u64)> {
-        let known = self.threads.iter().filter_map(|thread| thread.waits.zip(thread.wait_ns));
+        let known = self.each_thread().filter_map(|thread| thread.waits.zip(thread.wait_ns));
         known.reduce(|sum, more| (sum.0.wrapping_add(more.0), sum.1.wrapping_add(more.1)))
     }
 }
@@ -110,49 +114,31 @@ fn add_known(sum: &mut Option<u64>, more: u64) {
 }
 
 impl Recording {
+    /// Takes 256 bytes for each thread. [`Self::lean_activity`] takes about a quarter of that.
     pub fn activity(&self, scope: &Scope) -> Result<Activity> {
+        let mut activity = self.lean_activity(scope)?;
+        activity.threads = activity.each_thread().collect();
+        activity.forget_threads();
+        Ok(activity)
+    }
+
+    /// An [`Self::activity`] whose threads are only to be had from [`Activity::each_thread`].
+    pub fn lean_activity(&self, scope: &Scope) -> Result<Activity> {
         let selection = self.select(scope);
         let measured = self.header().measured;
         let (io, vitals) = (measured.io.then(Io::default), Vitals::new(measured.vitals));
         let idle_process = |id| ProcessActivity { id, io, vitals };
-        let idle_thread = |id| {
-            let seen = self.process(self.thread(id).process).heap_seen;
-            let waits = (seen && measured.waits).then_some(0);
-            let frees = (seen && scope.filter.is_none()).then_some(0);
-            ThreadActivity {
-                id,
-                frees,
-                io,
-                cpu_ns: vitals.cpu_ns,
-                waits,
-                wait_ns: waits,
-                ..Default::default()
-            }
-        };
         let mut activity = Activity { io, vitals, ..Activity::default() };
         let mut processes: Vec<_> =
             (0..self.processes().len() as u32).map(ProcessId).map(idle_process).collect();
-        let mut threads: Vec<_> = (0..self.threads().len() as u32).map(ThreadId).map(idle_thread).collect();
+        let mut threads = ThreadTable::new(self, scope);
         let mut endpoints: FxHashMap<EndpointId, Traffic> = FxHashMap::default();
         self.replay(&selection, Resolution::Within(&[]), |moment| {
             let interval = &moment.digest.sums;
-            for row in &interval.heap {
-                add(&mut threads[row.thread.index()].allocations, row.allocations);
-                add(&mut threads[row.thread.index()].allocated_bytes, row.allocated_bytes);
-            }
-            for row in &interval.threads {
-                let thread = &mut threads[row.thread.index()];
-                add_known(&mut thread.frees, row.frees);
-                add_known(&mut thread.cpu_ns, row.cpu_ns);
-                add_known(&mut thread.waits, row.waits);
-                add_known(&mut thread.wait_ns, row.wait_ns);
-            }
+            threads.count(self, interval);
             for row in &interval.io {
                 let process = &mut processes[self.thread(row.thread).process.index()];
-                for io in [&mut activity.io, &mut process.io, &mut threads[row.thread.index()].io]
-                    .into_iter()
-                    .flatten()
-                {
+                for io in [&mut activity.io, &mut process.io].into_iter().flatten() {
                     io.count(self.endpoints()[row.endpoint.index()].kind, Traffic::of(row));
                 }
                 *endpoints.entry(row.endpoint).or_default() += Traffic::of(row);
@@ -171,18 +157,20 @@ impl Recording {
 
         let range = &selection.range;
         let (mut has_thread, mut busy) = (vec![false; processes.len()], vec![false; processes.len()]);
-        for (thread, info) in threads.into_iter().zip(self.threads()) {
+        threads.retain(|id, is_active| {
+            let info = self.thread(id);
             let is_first = !std::mem::replace(&mut has_thread[info.process.index()], true);
-            let active = thread != idle_thread(thread.id);
-            if selection.has_thread(thread.id) && (active || self.lived_in(range, info.start_ns, info.end_ns))
-            {
-                busy[info.process.index()] |= active;
+            let is_listed =
+                selection.has_thread(id) && (is_active || self.lived_in(range, info.start_ns, info.end_ns));
+            if is_listed {
+                busy[info.process.index()] |= is_active;
                 activity.threads_created += u64::from(
                     !is_first && self.lived_in(range, info.start_ns, Some(info.start_ns.saturating_add(1))),
                 );
-                activity.threads.push(thread);
             }
-        }
+            is_listed
+        });
+        activity.table = threads;
         for id in selection.processes() {
             let (mut process, info) = (processes[id.index()], self.process(id));
             if !scope.has_time_range() {

@@ -4,10 +4,10 @@ use heaplapse_format::index::balance;
 use heaplapse_format::{Result, StackId};
 use rustc_hash::FxHashMap;
 
-use super::counters::add;
+use crate::counters::add;
 use crate::engine::prefix_sums::PrefixSums;
+use crate::engine::selection::Selection;
 use crate::engine::walk::{Sites, boundaries};
-use crate::memos::lock;
 use crate::{Memory, Recording, Scope, units};
 
 /// The live bytes of every site at a few moments.
@@ -62,8 +62,16 @@ impl Recording {
     pub fn history(&self, scope: &Scope, memory: Memory, columns: usize) -> Result<History> {
         let selection = self.select(scope);
         let edges = self.affordable(boundaries(&selection.range, columns), Sites { memory, wanted: None })?;
-        let memo = self.memos.sums.get::<[PrefixSums; 2]>();
-        let prefix_sums = &mut lock(&memo)[memory as usize];
+        self.with_prefix_sums(&selection, memory, |sums| self.sample_sites(sums, &selection, memory, &edges))
+    }
+
+    fn sample_sites(
+        &self,
+        prefix_sums: &mut PrefixSums,
+        selection: &Selection,
+        memory: Memory,
+        edges: &[u64],
+    ) -> Result<History> {
         let mut cursor = prefix_sums.at(self, memory, selection.range.start)?;
         let mut history = History {
             times_ns: edges.iter().map(|edge| self.boundary_ns(*edge)).collect(),
@@ -76,7 +84,7 @@ impl Recording {
             prefix_sums.seek(self, memory, &mut cursor, edge)?;
             starts.resize(prefix_sums.len(), None);
             let counting = selection.processes().filter(|id| selection.counts(*id, edge));
-            for slot in counting.flat_map(|id| prefix_sums.slots(id, &selection)) {
+            for slot in counting.flat_map(|id| prefix_sums.slots(id, selection)) {
                 let bytes = balance(cursor.sums(slot).net_bytes);
                 if bytes > 0 {
                     let start = *starts[prefix_sums.site(slot)].get_or_insert_with(|| {

@@ -5,23 +5,25 @@
 //!
 //! | File | Question |
 //! |---|---|
-//! | `usage` | Who allocated what? The `counters` of a scope, its processes and its sites |
+//! | `usage` | Who allocated what? The counters of a scope, its processes and its sites |
 //! | `groups` | Which sites come from one line of the user's code? |
-//! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals |
+//! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals. `thread_table` holds the threads' |
 //! | `sizes` | How large were the blocks? |
 //! | `timeline` | How did the totals move? |
 //! | `site_timeline` | How did a few sites move, column by column? |
 //! | `history` | What did every site hold at a few moments? |
 //! | `workers` | How do a job's ranks or tasks compare? |
-//! | `emptiness` | Why does a scope hold nothing? |
+//! | `figures` | What is a metric's value for this scope, process or site? |
+//! | `gaps` | What was not seen, and why does a scope hold nothing? |
 
 pub(crate) mod activity;
-pub(crate) mod counters;
-mod emptiness;
+mod figures;
+mod gaps;
 pub(crate) mod groups;
 pub(crate) mod history;
 pub(crate) mod site_timeline;
 pub(crate) mod sizes;
+pub(crate) mod thread_table;
 pub(crate) mod timeline;
 pub(crate) mod usage;
 pub(crate) mod workers;

@@ -7,7 +7,6 @@ use heaplapse_format::index::{Choice, Level, Levels, balance};
 use heaplapse_format::{Result, SiteRow, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-use super::counters::add;
 use crate::engine::selection::Selection;
 use crate::engine::walk::{Sites, boundaries};
 use crate::memos::lock;
@@ -43,7 +42,7 @@ struct Sample {
 struct Line<'a> {
     selection: &'a Selection<'a>,
     levels: Levels,
-    /// Wrapped balances.
+    /// Wrapped balances, but none of zero: most of a million short threads end at that.
     held: FxHashMap<(ThreadId, StackId), u64>,
     samples: Vec<Sample>,
 }
@@ -58,8 +57,11 @@ impl Line<'_> {
                 self.selection.owner(row.thread),
                 Level { live_bytes: row.net_bytes(), ..Level::default() },
             );
-            let held = self.held.entry((row.thread, row.stack)).or_default();
-            add(held, row.net_bytes());
+            let key = (row.thread, row.stack);
+            let held = self.held.remove(&key).unwrap_or(0).wrapping_add(row.net_bytes());
+            if held != 0 {
+                self.held.insert(key, held);
+            }
             if span.end - span.start > 1 && row.peak_offset > 0 {
                 spike = spike.max(balance(held.wrapping_add_signed(row.peak_offset)));
             }

@@ -8,7 +8,7 @@ use heaplapse_format::index::{Choice, Detail, Entry, Table};
 use heaplapse_format::{Bucket, Error, Mode, ProcessId, Result, SiteSizeRow, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::counters::add;
+use crate::counters::add;
 use crate::engine::replay::Resolution;
 use crate::memos::lock;
 use crate::{Recording, Scope};

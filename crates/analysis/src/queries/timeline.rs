@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use heaplapse_format::index::{Choice, Digest, Highs, Level, balance};
 use heaplapse_format::{Error, ProcessId, Result, SiteRow, ThreadId};
 
-use super::counters::add;
+use crate::counters::add;
 use crate::engine::replay::{Moment, Resolution};
 use crate::engine::selection::Selection;
 use crate::engine::walk::boundaries;

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use heaplapse_format::index::{Choice, Detail, High, balance};
 use heaplapse_format::{Error, ProcessId, Result, StackId};
 
-use super::counters::add;
+use crate::counters::add;
 use crate::engine::prefix_sums::{Cursor, PrefixSums};
 use crate::engine::replay::Resolution;
 use crate::engine::selection::Selection;
@@ -90,14 +90,22 @@ impl Recording {
 
     fn add_up(&self, scope: &Scope, memory: Memory) -> Result<Usage> {
         let selection = self.select(scope);
+        self.with_prefix_sums(&selection, memory, |sums| self.add_up_from(sums, scope, &selection, memory))
+    }
+
+    fn add_up_from(
+        &self,
+        prefix_sums: &mut PrefixSums,
+        scope: &Scope,
+        selection: &Selection,
+        memory: Memory,
+    ) -> Result<Usage> {
         let range = selection.range.clone();
-        let (mut highest, peaks) = self.peaks(scope, &selection, memory)?;
-        let memo = self.memos.sums.get::<[PrefixSums; 2]>();
-        let prefix_sums = &mut lock(&memo)[memory as usize];
+        let (mut highest, peaks) = self.peaks(scope, selection, memory)?;
         let (before, after) =
             (prefix_sums.at(self, memory, range.start)?, prefix_sums.at(self, memory, range.end)?);
         let mut sites = vec![Counters::default(); prefix_sums.len()];
-        self.add_at_peaks(prefix_sums, &selection, memory, &peaks, &mut sites)?;
+        self.add_at_peaks(prefix_sums, selection, memory, &peaks, &mut sites)?;
 
         let mut usage = Usage::default();
         let is_measured = memory == Memory::Heap || self.header().measured.mappings;
@@ -108,7 +116,7 @@ impl Recording {
             let running = selection.counts(id, range.end);
             let leaks = running || (lived && range.end == self.interval_count());
             let mut sum = Counters::default();
-            for slot in prefix_sums.slots(id, &selection) {
+            for slot in prefix_sums.slots(id, selection) {
                 let (old, new) = (before.sums(slot), after.sums(slot));
                 let counters = Counters {
                     allocations: new.allocations.wrapping_sub(old.allocations),

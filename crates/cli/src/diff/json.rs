@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::Io;
-use heaplapse_analysis::diff::{Metric, Sides, SiteChange, TaskChange};
+use heaplapse_analysis::diff::{Sides, SiteChange, TaskChange};
+use heaplapse_analysis::{Io, Listing, Metric};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ struct SiteJson<'a> {
 pub(super) fn sites(comparison: &Comparison) -> impl Iterator<Item = impl Serialize> {
     let site = |site: &SiteChange| {
         let (recording, stack) = site.stack(comparison.recordings);
-        let counters = both(site.counters, |counters| CountersJson(Some(counters)));
+        let counters = both(site.figures(), CountersJson);
         SiteJson { stack: recording.frames(stack).map(FrameJson).collect(), counters }
     };
     comparison.diff.changed_sites().iter().take(comparison.args.top.unwrap_or(usize::MAX)).map(site)
@@ -43,13 +43,12 @@ pub(super) fn write(comparison: &Comparison, out: impl Write) -> io::Result<()> 
     object.field("schema", 1)?;
     object.field("command", both(comparison.recordings, |recording| &recording.header().command))?;
     object.list("notes", &diff.notes)?;
-    object.field("totals", both(diff.totals, CountersJson))?;
-    object.field(
-        "max_rss_bytes",
-        both(diff.total(Metric::MaxRssBytes), |bytes| bytes.map(|bytes| bytes as u64)),
-    )?;
-    object.field("cpu_s", both(diff.total(Metric::CpuS), |seconds| seconds))?;
-    object.field("duration_s", both(diff.total(Metric::DurationS), |seconds| seconds))?;
+    object.field("totals", both(diff.figures(), CountersJson))?;
+    // `totals` has those of sites, and `io` the bytes read and written.
+    let elsewhere: Vec<_> = Metric::listed(Listing::Sites).chain([Metric::Read, Metric::Written]).collect();
+    for metric in Metric::listed(Listing::Diff).filter(|metric| !elsewhere.contains(metric)) {
+        object.field(metric.key(), both(diff.figures(), |figures| crate::json::value(metric, &figures)))?;
+    }
     object.field("io", diff.io.map(|io| both(io, IoJson)))?;
     object.list("sites", sites(comparison))?;
     let sizes = diff.histogram.iter().map(|size| {

@@ -1,7 +1,7 @@
 //! What the readable diff says, in text and in Markdown alike.
 
-use heaplapse_analysis::diff::{Metric, Rule, Sides, SiteGroup, TaskChange, TaskTotals, Verdict};
-use heaplapse_analysis::{Counters, Frame, Io, Traffic, text, units};
+use heaplapse_analysis::diff::{Blame, Rule, Sides, SiteGroup, TaskChange, TaskTotals, Verdict};
+use heaplapse_analysis::{Counters, Frame, Io, Listing, Metric, Traffic, text, units};
 
 use super::Comparison;
 use super::document::Span::{Code, Plain};
@@ -28,7 +28,7 @@ pub(super) fn document(comparison: &Comparison) -> Document {
         ]);
     }
     let groups = diff.changed_groups(*recordings, &comparison.folding);
-    rules(comparison, &groups, &mut document);
+    rules(comparison, &mut document);
     if !diff.notes.is_empty() {
         document.heading("Notes");
         diff.notes.iter().for_each(|note| document.line([Code(note.clone())]));
@@ -43,7 +43,7 @@ pub(super) fn document(comparison: &Comparison) -> Document {
     document
 }
 
-fn rules(comparison: &Comparison, groups: &[SiteGroup], document: &mut Document) {
+fn rules(comparison: &Comparison, document: &mut Document) {
     for (title, broken) in [("Broken rules", true), ("Rules that held", false)] {
         let mut verdicts =
             comparison.verdicts.iter().filter(|(_, verdict)| verdict.broken == broken).peekable();
@@ -53,7 +53,7 @@ fn rules(comparison: &Comparison, groups: &[SiteGroup], document: &mut Document)
         for (rule, verdict) in verdicts {
             document.line([Code(rule.to_string()), Plain(outcome(comparison, rule, verdict))]);
             if broken {
-                responsible(comparison, rule, groups, document);
+                responsible(comparison, rule, document);
             }
         }
     }
@@ -75,36 +75,28 @@ fn outcome(comparison: &Comparison, rule: &Rule, verdict: &Verdict) -> String {
     }
 }
 
-/// The sites that moved the total the way that broke the rule. Where none did, or the old total would
-/// break it too, those that make it up.
-fn responsible(comparison: &Comparison, rule: &Rule, changed: &[SiteGroup], document: &mut Document) {
-    let metric = rule.metric();
-    // Resident memory has no sites, but follows the heap's peak.
-    let counter = if metric == Metric::MaxRssBytes { Metric::PeakBytes } else { metric };
-    let amounts = |group: &SiteGroup| group.counters.map(|counters| counter.of(&counters).unwrap_or(0));
-    let push = |group: &SiteGroup| {
-        amounts(group).change().saturating_mul(if rule.is_upper_limit() { 1 } else { -1 })
-    };
-    let mut blamed: Vec<_> = changed.iter().filter(|group| push(group) > 0).cloned().collect();
-    blamed.sort_by_key(|group| -push(group));
-    let was_broken = comparison.diff.total(metric).old.is_some_and(|old| rule.is_broken(old, old));
-    if (blamed.is_empty() || was_broken) && rule.is_upper_limit() {
-        blamed = comparison.diff.groups(comparison.recordings, &comparison.folding);
-        blamed.retain(|group| amounts(group).new > 0);
-        blamed.sort_by_key(|group| std::cmp::Reverse(amounts(group).new));
-    }
-    let rows = blamed.iter().take(RESPONSIBLE_SHOWN).map(|group| {
-        let amounts = amounts(group).map(|amount| amount as f64);
-        let figures = vec![counter.show(amounts.old), counter.show(amounts.new), change(counter, amounts)];
-        site_row(comparison, group, figures)
+fn responsible(comparison: &Comparison, rule: &Rule, document: &mut Document) {
+    let Blame { metric, groups, .. } =
+        comparison.diff.blame(rule, comparison.recordings, &comparison.folding);
+    let rows = groups.iter().take(RESPONSIBLE_SHOWN).map(|group| {
+        let values = values(metric, group);
+        site_row(
+            comparison,
+            group,
+            vec![metric.show(values.old), metric.show(values.new), change(metric, values)],
+        )
     });
-    if !blamed.is_empty() {
+    if !groups.is_empty() {
         document.table(&["Old", "New", "Change", "Site responsible"], rows);
     }
 }
 
+fn values(metric: Metric, group: &SiteGroup) -> Sides<f64> {
+    group.figures().map(|figures| metric.value(&figures).unwrap_or(0.0))
+}
+
 fn totals(comparison: &Comparison, document: &mut Document) {
-    let rows = Metric::ALL.iter().map(|&metric| {
+    let rows = Metric::listed(Listing::Diff).map(|metric| {
         let totals = comparison.diff.total(metric);
         let Sides { old, new } = totals.map(|total| total.map_or(UNKNOWN.into(), |total| metric.show(total)));
         let (change, share) = totals.known().map(|totals| (change(metric, totals), share(totals))).unzip();
@@ -131,9 +123,7 @@ pub(super) fn sites(comparison: &Comparison, groups: &[SiteGroup], document: &mu
             Metric::Allocations,
             Metric::Temporary,
         ];
-        let amounts =
-            |metric: Metric| group.counters.map(|counters| metric.of(&counters).unwrap_or(0) as f64);
-        site_row(comparison, group, metrics.map(|metric| change(metric, amounts(metric))).into())
+        site_row(comparison, group, metrics.map(|metric| change(metric, values(metric, group))).into())
     };
     let headings = &["At peak", "Leaked", "Allocated", "Allocs", "Temp", "Site"];
     limited(comparison, document, headings, groups, row);
@@ -143,8 +133,7 @@ fn site_row(comparison: &Comparison, group: &SiteGroup, figures: Vec<String>) ->
     let (recording, stack) = group.largest.stack(comparison.recordings);
     let describe =
         |frame: &Frame| format!("{}  {}", shorten(&frame.short_name()), frame.place()).trim_end().to_owned();
-    let callers = recording.frames(stack).skip_while(|frame| Some(*frame) != group.frame).skip(1);
-    let callers = callers.filter(|frame| !comparison.folding.folds(frame)).take(CALLERS_SHOWN);
+    let callers = recording.callers(stack, group.frame, &comparison.folding).take(CALLERS_SHOWN);
     let mut details: Vec<_> = callers.map(|frame| format!("from {}", describe(&frame))).collect();
     match group.sites - 1 {
         0 => {}

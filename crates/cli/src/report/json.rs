@@ -24,7 +24,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     object.field("host", &header.host)?;
     object.field("labels", &header.labels)?;
     object.field("mode", text::mode_name(header.mode))?;
-    object.field("left_out", report.left_out())?;
+    object.field("left_out", recording.left_out())?;
     object.field("io_paths", &header.io_paths)?;
     object.field("start_unix_s", units::seconds(header.start_unix_ns))?;
     object.field("duration_s", units::seconds(recording.duration_ns()))?;
@@ -52,7 +52,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     })?;
     object.list("workers", super::workers::json(report))?;
     object.list("processes", activity.processes.iter().map(|activity| process(report, activity)))?;
-    object.list("threads", activity.threads.iter().map(|activity| thread(recording, activity)))?;
+    object.list("threads", activity.each_thread().map(|activity| thread(recording, &activity)))?;
     object.list("files", endpoints(report, "path", &[IoKind::File]).take(top))?;
     object.list("peers", endpoints(report, "peer", &[IoKind::Network]).take(top))?;
     object.list("other_io", endpoints(report, "name", &[IoKind::Pipe, IoKind::Other]).take(top))?;
@@ -61,7 +61,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
         heap.sites
             .iter()
             .take(top)
-            .try_for_each(|site| stacks.write(list, site, &CountersJson(Some(site.counters))))
+            .try_for_each(|site| stacks.write(list, site, &CountersJson(heap.site_figures(site))))
     })?;
     object.list_with("mappings", |list| {
         mapped.sites.iter().take(top).try_for_each(|site| stacks.write(list, site, &mapping(site.counters)))
@@ -114,7 +114,7 @@ fn mapping(counters: Counters) -> Value {
 
 /// The keys that the totals and each process have.
 #[derive(Serialize)]
-struct Figures {
+struct Measures {
     #[serde(flatten)]
     counters: CountersJson,
     peak_s: Option<f64>,
@@ -147,21 +147,21 @@ fn totals(report: &Report) -> impl Serialize {
     #[derive(Serialize)]
     struct Totals {
         #[serde(flatten)]
-        figures: Figures,
+        measures: Measures,
         threads_created: u64,
         waits: Option<u64>,
         wait_s: Option<f64>,
     }
     let Report { heap, mapped, activity, .. } = report;
-    let figures = Figures {
-        counters: CountersJson(heap.seen.then_some(heap.totals)),
+    let measures = Measures {
+        counters: CountersJson(report.recording.figures(report.scope, heap, activity)),
         peak_s: heap.seen.then(|| units::seconds(heap.peak_ns)),
         io: activity.io.map(IoJson),
         mapped_peak_bytes: mapped.seen.then_some(mapped.totals.peak_bytes),
         vitals: activity.vitals,
     };
     let (waits, wait_ns) = activity.waits().unzip();
-    Totals { figures, threads_created: activity.threads_created, waits, wait_s: wait_ns.map(units::seconds) }
+    Totals { measures, threads_created: activity.threads_created, waits, wait_s: wait_ns.map(units::seconds) }
 }
 
 fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serialize + use<'a> {
@@ -179,7 +179,7 @@ fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serializ
         exit: ExitJson,
         replaced_by_exec: bool,
         #[serde(flatten)]
-        figures: Figures,
+        measures: Measures,
     }
     let (recording, id) = (report.recording, activity.id);
     let (info, heap) = (recording.process(id), report.heap.of(id));
@@ -191,13 +191,13 @@ fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serializ
         parent: info.parent.map(|parent| recording.process(parent).pid),
         host: &info.host,
         command: &info.command,
-        labels: recording.header().labels.clone().into_iter().chain(info.labels.clone()).collect(),
+        labels: recording.labels_of(id),
         start_s: units::seconds(info.start_ns),
         end_s: info.end_ns.filter(|_| !info.exit.was_running()).map(units::seconds),
         exit: ExitJson(info.exit),
         replaced_by_exec: info.exit == Exit::Exec,
-        figures: Figures {
-            counters: CountersJson(counters(heap)),
+        measures: Measures {
+            counters: CountersJson(report.heap.process_figures(activity)),
             peak_s: counters(heap).and(heap).map(|heap| units::seconds(heap.peak_ns)),
             io: activity.io.map(IoJson),
             mapped_peak_bytes: counters(report.mapped.of(id)).map(|mapped| mapped.peak_bytes),

@@ -4,20 +4,21 @@ mod json;
 mod text;
 mod workers;
 
-use std::cmp::Reverse;
 use std::io::{self, BufWriter};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use heaplapse_analysis::findings::{Finding, Suppressions};
-use heaplapse_analysis::{Activity, Counters, Histogram, Memory, Recording, Scope, Traffic, Usage, Worker};
-use heaplapse_format::{IoKind, Mode, Warning};
+use heaplapse_analysis::{
+    Activity, Histogram, Listing, Memory, Metric, Recording, Scope, Traffic, Usage, Worker,
+};
+use heaplapse_format::{IoKind, Warning};
 
 use crate::debug_files::DebugArgs;
 use crate::findings::SuppressionArgs;
 use crate::scope::{FoldArgs, ScopeArgs};
-use crate::{huge_pages, input};
+use crate::{huge_pages, input, metric};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,8 +28,8 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     /// Order the sites by this counter
-    #[arg(long, value_name = "KEY", value_enum, ignore_case = true, default_value = "peak_bytes")]
-    sort: SortKey,
+    #[arg(long, value_name = "KEY", ignore_case = true, default_value = "peak_bytes", value_parser = metric::parser(&[Listing::Sites]))]
+    sort: Metric,
     /// List this many sites, mappings, files and peers [default: 10 in text, all in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -43,35 +44,6 @@ pub(crate) struct Args {
     scope: ScopeArgs,
     #[command(flatten)]
     debug: DebugArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum SortKey {
-    #[value(aliases = ["peak", "peak-bytes"])]
-    PeakBytes,
-    #[value(aliases = ["leaked", "leaks", "live", "leaked-bytes"])]
-    LeakedBytes,
-    #[value(aliases = ["allocated", "bytes", "allocated-bytes"])]
-    AllocatedBytes,
-    #[value(alias = "allocs")]
-    Allocations,
-    Frees,
-    #[value(alias = "temporaries")]
-    Temporary,
-}
-
-impl SortKey {
-    fn of(self, counters: &Counters) -> u64 {
-        match self {
-            Self::PeakBytes => counters.peak_bytes,
-            Self::LeakedBytes => counters.leaked_bytes,
-            Self::AllocatedBytes => counters.allocated_bytes,
-            Self::Allocations => counters.allocations,
-            Self::Frees => counters.frees,
-            Self::Temporary => counters.temporary,
-        }
-    }
 }
 
 /// The answers that both the text and the JSON are made from.
@@ -98,17 +70,15 @@ impl<'a> Report<'a> {
     ) -> Result<Self> {
         let usage = |memory| {
             recording.usage(scope, memory).map(|mut usage| {
-                usage.sites.sort_by_key(|site| Reverse(args.sort.of(&site.counters)));
+                usage.sort_sites(args.sort);
                 usage
             })
         };
         let (heap, mapped) = (usage(Memory::Heap)?, usage(Memory::Mapped)?);
-        let (activity, histogram) = (recording.activity(scope)?, recording.histogram(scope)?);
+        let (activity, histogram) = (recording.lean_activity(scope)?, recording.histogram(scope)?);
         let workers = recording.workers(scope)?;
         let mut warnings = recording.warnings();
-        let unhonoured = histogram.note.filter(|_| recording.header().mode == Mode::Stacks).map(String::from);
-        let about_scope = recording.why_empty(scope).or(unhonoured);
-        warnings.extend(about_scope.map(|message| Warning { kind: "scope".into(), message }));
+        warnings.extend(recording.scope_warning(scope, &histogram));
         let findings = recording.findings(scope, &args.fold.folding(), suppressions)?;
         Ok(Self { args, recording, scope, heap, mapped, activity, histogram, workers, warnings, findings })
     }
@@ -119,21 +89,6 @@ impl<'a> Report<'a> {
             let endpoint = &self.recording.endpoints()[activity.id.index()];
             kinds.contains(&endpoint.kind).then_some((&*endpoint.name, activity.traffic))
         })
-    }
-
-    /// What the recording's mode and switches left out.
-    fn left_out(&self) -> Vec<&'static str> {
-        let header = self.recording.header();
-        let parts = [
-            ("stacks", header.mode == Mode::Stacks),
-            ("sizes", header.mode >= Mode::Sizes),
-            ("io", header.measured.io),
-            ("mappings", header.measured.mappings),
-            ("vitals", header.measured.vitals),
-            ("waits", header.measured.waits),
-            ("hardware", header.measured.hardware),
-        ];
-        parts.into_iter().filter(|(_, measured)| !measured).map(|(name, _)| name).collect()
     }
 }
 

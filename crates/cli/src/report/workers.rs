@@ -1,12 +1,9 @@
 //! The `workers` of `report --json`.
 
-use heaplapse_analysis::{WorkerMetric, units};
+use heaplapse_analysis::{Listing, Metric};
 use serde_json::{Value, json};
 
 use super::Report;
-
-const KEYS: [&str; WorkerMetric::ALL.len()] =
-    ["peak_bytes", "leaked_bytes", "max_rss_bytes", "read", "written", "cpu_s"];
 
 pub(super) fn json(report: &Report) -> impl Iterator<Item = Value> {
     let listed = &report.heap.sites[..report.heap.sites.len().min(report.args.top.unwrap_or(usize::MAX))];
@@ -17,13 +14,10 @@ pub(super) fn json(report: &Report) -> impl Iterator<Item = Value> {
             "labels": worker.labels,
             "process_ids": worker.processes.iter().map(|id| id.0).collect::<Value>(),
         });
-        for (metric, key) in WorkerMetric::ALL.into_iter().zip(KEYS) {
-            row[key] = match worker.value(metric) {
-                Some(ns) if metric == WorkerMetric::Cpu => units::seconds(ns).into(),
-                value => value.into(),
-            };
+        for metric in Metric::listed(Listing::Workers) {
+            row[metric.key()] = crate::json::value(metric, &worker.figures);
         }
-        row["stands_out"] = worker.stands_out.iter().map(|excess| KEYS[excess.metric as usize]).collect();
+        row["stands_out"] = worker.standouts.iter().map(|standout| standout.metric.key()).collect();
         row["site"] =
             worker.site.and_then(|own| listed.iter().position(|site| site.stack == own.stack)).into();
         row

@@ -5,13 +5,13 @@ mod summary;
 
 use std::io::Write;
 
-use heaplapse_analysis::{Excess, Io, Memory, Point, WorkerMetric, text, units};
+use heaplapse_analysis::{Io, Listing, Memory, Metric, Point, Top, Unit, Worker, text, units};
 use heaplapse_format::Mode;
 use serde_json::{Map, Value, json};
 
 use self::sites::Sites;
 use crate::tables::Cell;
-use crate::{Export, Metric, Result, Table};
+use crate::{Export, Result, Table};
 
 const SCRIPT: &str = concat!(
     include_str!("widgets.js"),
@@ -26,7 +26,7 @@ const MOST_ROWS: usize = 2000;
 
 impl Export<'_> {
     /// The sites and the flame graph open on `metric`, if the page has it.
-    pub fn html(&self, metric: Metric, out: &mut dyn Write) -> Result<()> {
+    pub fn html_by(&self, metric: Metric, out: &mut dyn Write) -> Result<()> {
         let page = include_str!("page.html").replace("@style@", include_str!("page.css"));
         // Only a `<` can end a script element early, and JSON has it only within strings.
         let data = self.page_data(metric)?.to_string().replace('<', "\\u003c");
@@ -37,7 +37,7 @@ impl Export<'_> {
         let header = self.recording.header();
         let sites = Sites::new(self)?;
         let mapped = self.recording.usage(self.scope, Memory::Mapped)?;
-        let mappings = self.recording.group_sites(&mapped.sites, self.folding);
+        let mapping_groups = self.recording.group_sites(&mapped.sites, self.folding);
         let histogram_note = self.recording.histogram(self.scope)?.note;
         let (endpoints, more_endpoints) = self.largest_rows(Table::Files, &["read", "written"])?;
         let (mut processes, more_processes) = self.largest_rows(Table::Processes, &["peak_bytes"])?;
@@ -69,20 +69,23 @@ impl Export<'_> {
             (true, mode) => Some(format!("--mode {} left stacks out.", text::mode_name(mode))),
         };
         let sizes_note = if self.heap.seen { histogram_note.map(sentence) } else { stacks_note.clone() };
+        let worker_metrics = Metric::listed(Listing::Workers).map(|metric| self.column(metric, "Peak"));
+        let mappings = mapping_groups.iter().take(MOST_ROWS).map(|group| sites::group_json(&mapped, group));
         Ok(json!({
             "program": text::visible(text::program(&header.command)),
             "command": self.command(),
             "facts": self.facts(),
             "tiles": self.tiles(),
-            "metric": metric.name(),
-            "leakedTitle": self.leaked_title(),
+            "metric": metric.key(),
+            "metrics": sites::metrics().map(|metric| self.column(metric, "At peak")).collect::<Value>(),
+            "workerMetrics": worker_metrics.collect::<Value>(),
             "findings": findings.collect::<Value>(),
             "warnings": warnings.collect::<Value>(),
             "timeline": self.chart(&sites)?,
             "groups": sites.groups_json(),
             "tree": sites.tree_json(),
             "sizes": self.largest_rows(Table::Sizes, &[])?.0,
-            "mappings": mappings.iter().take(MOST_ROWS).map(sites::group_json).collect::<Value>(),
+            "mappings": mappings.collect::<Value>(),
             "ioKinds": self.io_kinds(),
             "endpoints": endpoints,
             "workers": self.workers()?,
@@ -93,7 +96,7 @@ impl Export<'_> {
                 "sites": sites.note(),
                 "peaks": self.peaks_note(),
                 "sizes": sizes_note,
-                "mappings": left_out(mappings.len().saturating_sub(MOST_ROWS), "sites"),
+                "mappings": left_out(mapping_groups.len().saturating_sub(MOST_ROWS), "sites"),
                 "io": joined([io_note, unfiltered, left_out(more_endpoints, "files and peers")]),
                 "threads": joined([left_out(more_processes, "processes"), left_out(more_threads, "threads")]),
             },
@@ -129,17 +132,30 @@ impl Export<'_> {
         }))
     }
 
+    /// What the script needs to know of a metric.
+    fn column(&self, metric: Metric, peak_title: &str) -> Value {
+        let title = match metric {
+            Metric::PeakBytes => peak_title,
+            Metric::LeakedBytes => self.leaked_title(),
+            _ => metric.heading(),
+        };
+        let unit = match metric.unit() {
+            Unit::Bytes => "bytes",
+            Unit::Seconds => "seconds",
+            _ => "count",
+        };
+        json!({"key": metric.key(), "title": title, "unit": unit})
+    }
+
     /// Each has a `[value, remark]` for every metric, with a remark where it stands out.
     fn workers(&self) -> Result<Value> {
-        let workers = self.recording.workers(self.scope)?;
-        let rows = workers.iter().map(|worker| {
-let figures = WorkerMetric::ALL.map(|metric| {
-let remark = |excess: Excess| format!("{}: {}, against {} for the others' median", metric.name(), metric.show(excess.value), metric.show(excess.typical));
-(worker.value(metric), worker.excess(metric).map(remark))
-});
-json!({"name": text::visible(&worker.name), "host": text::visible(&worker.host), "figures": figures})
-});
-        Ok(rows.collect())
+        let row = |worker: &Worker| {
+            let remark = |metric| worker.standout(metric).map(|standout| standout.to_string());
+            let figure = |metric: Metric| json!([metric.value(&worker.figures), remark(metric)]);
+            let figures: Value = Metric::listed(Listing::Workers).map(figure).collect();
+            json!({"name": text::visible(&worker.name), "host": text::visible(&worker.host), "figures": figures})
+        };
+        Ok(self.recording.workers(self.scope)?.iter().map(row).collect())
     }
 
     fn io_kinds(&self) -> Value {
@@ -161,19 +177,17 @@ json!({"name": text::visible(&worker.name), "host": text::visible(&worker.host),
     /// The rows in which the columns `by` add up to the most, and how many more there are.
     fn largest_rows(&self, table: Table, by: &[&str]) -> Result<(Vec<Value>, usize)> {
         let columns = table.columns();
-        let mut rows = Vec::new();
+        let mut largest = Top::new(MOST_ROWS);
         self.each_row(table, &mut |_| Cell::Unknown, &mut |row| {
-            rows.push(row);
-            Ok(())
-        })?;
-        rows.sort_by_cached_key(|row| {
             let sizes = columns.iter().zip(row.iter()).map(|(column, cell)| match cell {
                 Cell::Whole(size) if by.contains(column) => u128::from(*size),
                 _ => 0,
             });
-            std::cmp::Reverse(sizes.sum::<u128>())
-        });
-        let objects = rows.iter().take(MOST_ROWS).map(|row| {
+            largest.offer(sizes.sum::<u128>(), row);
+            Ok(())
+        })?;
+        let more = largest.offered().saturating_sub(MOST_ROWS);
+        let objects = largest.into_rows().into_iter().map(|row| {
             let values = row.iter().map(|cell| match cell {
                 Cell::Unknown => Value::Null,
                 Cell::Whole(number) => json!(number),
@@ -182,7 +196,7 @@ json!({"name": text::visible(&worker.name), "host": text::visible(&worker.host),
             });
             Value::from(columns.iter().map(|column| column.to_string()).zip(values).collect::<Map<_, _>>())
         });
-        Ok((objects.collect(), rows.len().saturating_sub(MOST_ROWS)))
+        Ok((objects.collect(), more))
     }
 
     fn peaks_note(&self) -> Option<String> {

@@ -140,13 +140,7 @@ function ioSection(section) {
 
 function workersSection(section) {
   if (!data.workers.length) return section.remove();
-  const figures = [
-    { title: "Peak", key: "peak_bytes", show: size },
-    METRICS[1],
-    { title: "Resident", key: "max_rss_bytes", show: size },
-    ...READ_AND_WRITTEN,
-    { title: "CPU", key: "cpu_ns", show: (ns) => time(ns / 1e9) },
-  ];
+  const figures = data.workerMetrics.map(withShow);
   const rows = data.workers.map((worker) => ({
     ...worker,
     ...Object.fromEntries(figures.map(({ key }, at) => [key, worker.figures[at][0]])),

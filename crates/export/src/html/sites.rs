@@ -3,23 +3,25 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use heaplapse_analysis::{Counters, Frame, Group, History, Memory, text};
+use heaplapse_analysis::{Counters, Frame, Group, History, Listing, Memory, Metric, Usage, text};
 use heaplapse_format::StackId;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::call_tree::{CallTree, Detail};
-use crate::{Export, Metric, NO_STACK, Result, is_program};
+use crate::{Export, NO_STACK, Result, is_program};
 
-/// In the order of the script's `METRICS`.
-const METRICS: [Metric; 5] =
-    [Metric::PeakBytes, Metric::LeakedBytes, Metric::AllocatedBytes, Metric::Allocations, Metric::Temporary];
 const MOST_GROUPS: usize = 1000;
 const MOST_NODES: usize = 50_000;
 /// The style has a colour for each.
 const LAYERS: usize = 6;
 const TREND_POINTS: usize = 32;
 pub(super) const LONGEST_NAME: usize = 1000;
+
+/// The columns of a site. Frees would only repeat the allocations.
+pub(super) fn metrics() -> impl Iterator<Item = Metric> {
+    Metric::listed(Listing::Sites).filter(|metric| *metric != Metric::Frees)
+}
 
 pub(super) struct Sites<'a> {
     export: &'a Export<'a>,
@@ -67,14 +69,14 @@ impl<'a> Sites<'a> {
 
     pub(super) fn groups_json(&self) -> Value {
         let with_trend = |group: &Group| {
-            let mut object = group_json(group);
+            let mut object = group_json(&self.export.heap, group);
             object["trend"] = self.history.sum(&group.stacks).into();
             object
         };
         self.groups.iter().map(with_trend).collect()
     }
 
-    /// `nodes` are `[caller, frame]`, and `stacks` are `[node, group, ...METRICS]`. A stack whose inner
+    /// `nodes` are `[caller, frame]`, and `stacks` are `[node, group, ...metrics]`. A stack whose inner
     /// frames were too small to keep is `[node, "merged", ...]`, at the innermost node that was kept.
     pub(super) fn tree_json(&self) -> Value {
         let sites = &self.export.heap.sites;
@@ -99,20 +101,25 @@ impl<'a> Sites<'a> {
             }
         }
 
-        let stack_json = |node: Option<usize>, group: Value, counters: &Counters| -> Value {
-            [json!(node), group].into_iter().chain(METRICS.map(|metric| metric.of(counters).into())).collect()
+        let stack_json = |node: Option<usize>, group: Value, weights: &[u64]| -> Value {
+            [json!(node), group].into_iter().chain(weights.iter().copied().map(Value::from)).collect()
         };
-        let (mut whole, mut merged) = (BTreeMap::<_, Counters>::new(), BTreeMap::<_, Counters>::new());
+        let (mut whole, mut merged) = (BTreeMap::<_, Vec<u64>>::new(), BTreeMap::<_, Vec<u64>>::new());
         for (site, leaf) in sites.iter().zip(leaves) {
             let node = leaf.and_then(|leaf| nearest[leaf]);
-            if leaf.is_none_or(|leaf| kept[leaf]) {
-                *whole.entry((node, group_of.get(&site.stack))).or_default() += site.counters;
+            let weights = if leaf.is_none_or(|leaf| kept[leaf]) {
+                whole.entry((node, group_of.get(&site.stack))).or_default()
             } else {
-                *merged.entry(node).or_default() += site.counters;
+                merged.entry(node).or_default()
+            };
+            weights.resize(metrics().count(), 0);
+            let figures = self.export.heap.site_figures(site);
+            for (sum, metric) in weights.iter_mut().zip(metrics()) {
+                *sum = sum.wrapping_add(metric.weight(&figures));
             }
         }
-        let whole = whole.iter().map(|((node, group), counters)| stack_json(*node, json!(group), counters));
-        let merged = merged.iter().map(|(node, counters)| stack_json(*node, json!("merged"), counters));
+        let whole = whole.iter().map(|((node, group), weights)| stack_json(*node, json!(group), weights));
+        let merged = merged.iter().map(|(node, weights)| stack_json(*node, json!("merged"), weights));
         json!({"frames": frames, "nodes": nodes, "stacks": whole.chain(merged).collect::<Value>()})
     }
 
@@ -159,22 +166,25 @@ impl<'a> Sites<'a> {
     }
 }
 
-pub(super) fn group_json(group: &Group) -> Value {
+pub(super) fn group_json(usage: &Usage, group: &Group) -> Value {
     let mut object = json!({
                 "name": group.frame.map_or(NO_STACK.into(), |frame| shown(&frame.short_name())),
                 "place": group.frame.map_or(String::new(), |frame| shown(&frame.place())),
                 "stacks": group.stacks.len(),
     });
-    METRICS.iter().for_each(|metric| object[metric.name()] = metric.of(&group.counters).into());
+    let figures = usage.group_figures(group);
+    for metric in metrics() {
+        object[metric.key()] = metric.amount(&figures).map(|_| metric.weight(&figures)).into();
+    }
     object
 }
 
 /// The largest share that the counters have of any total, as a fraction of 2^64.
 fn importance(export: &Export, counters: &Counters) -> u128 {
     let share = |metric: Metric| {
-        (u128::from(metric.of(counters)) << 64) / u128::from(metric.of(&export.heap.totals).max(1))
+        Some((u128::from(metric.of(counters)?) << 64) / u128::from(metric.of(&export.heap.totals)?.max(1)))
     };
-    METRICS.into_iter().map(share).max().unwrap_or(0)
+    metrics().filter_map(share).max().unwrap_or(0)
 }
 
 fn shown(name: &str) -> String {

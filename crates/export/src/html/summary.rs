@@ -23,7 +23,7 @@ impl Export<'_> {
         }
         let amounts = [
             (self.activity.processes.len(), "process", "processes"),
-            (self.activity.threads.len(), "thread", "threads"),
+            (self.activity.each_thread().len(), "thread", "threads"),
         ];
         for (count, one, many) in amounts {
             fact(&units::counted(count, one, many), "");

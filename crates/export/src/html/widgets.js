@@ -48,14 +48,10 @@ function time(seconds, step = seconds / 100) {
   return `${hours}h${pad(minutes)}m${step < 60 ? `${pad(rest)}s` : ""}`;
 }
 
-/** The counters of a site, in the order of their columns. */
-const METRICS = [
-  { key: "peak_bytes", title: "At peak", show: size },
-  { key: "leaked_bytes", title: data.leakedTitle, show: size },
-  { key: "allocated_bytes", title: "Allocated", show: size },
-  { key: "allocations", title: "Allocations", show: count },
-  { key: "temporary", title: "Temporary", show: count },
-];
+const withShow = (metric) => ({ ...metric, show: { bytes: size, seconds: (value) => time(value), count }[metric.unit] });
+
+/** The metrics of a site, in the order of their columns. */
+const METRICS = data.metrics.map(withShow);
 
 const swatch = (colour, shape = "") => html("i", { class: `swatch ${shape}`, style: `background:${colour}` });
 const note = (text) => text && html("p", { class: "note" }, text);

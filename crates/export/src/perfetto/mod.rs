@@ -14,12 +14,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::proto::{EventKind, Unit};
 use crate::{Error, Export, Result};
 
+/// With this many counters, those of processes and threads that are over get written out and forgotten.
+const FEWEST_TO_SWEEP: usize = 1 << 16;
+/// A thread's last counts may be collected this many intervals after its end.
+const LATE_INTERVALS: u64 = 4;
+
 /// A process, a thread or the whole scope: the parent of some counter tracks.
 #[derive(Clone)]
 struct Owner {
     track: u64,
     /// Within the scope's range.
     life: Range<u64>,
+    /// When it stopped working. A thread's `life` is longer, since its blocks outlive it.
+    idle_from_ns: u64,
     heap_seen: bool,
 }
 
@@ -28,6 +35,8 @@ struct Counter {
     last: u64,
     /// The times and values that follow by themselves, unless it is set again by then.
     later: Vec<(u64, u64)>,
+    /// From when it cannot change any more, if that is known.
+    settled_ns: Option<u64>,
 }
 
 struct Trace<'a> {
@@ -44,14 +53,20 @@ impl Export<'_> {
         let interval = units::time(self.recording.interval_ns());
         let mut trace = Trace { out, interval, end_ns: span.end, tracks: 0, counters: BTreeMap::new() };
         let track = trace.track(proto::Track { name: Some("all processes".into()), ..Default::default() })?;
-        let whole = Owner { track, life: span, heap_seen: self.heap.seen };
+        let whole = Owner::new(track, span, self.heap.seen);
         trace.lifetime(&whole, &self.command())?;
         for remark in self.remarks() {
             trace.event(whole.life.start, track, EventKind::Instant, Some(remark), None)?;
         }
         let (processes, threads) = self.describe_owners(&mut trace)?;
+        let mut sweep_at = FEWEST_TO_SWEEP;
         self.recording.each_step(self.scope, |step| {
             let during = step.total.start_ns..step.total.end_ns;
+            if trace.counters.len() >= sweep_at {
+                let late_ns = self.recording.interval_ns().saturating_mul(LATE_INTERVALS);
+                trace.sweep(during.start.saturating_sub(late_ns))?;
+                sweep_at = FEWEST_TO_SWEEP.max(2 * trace.counters.len());
+            }
             trace.process_counters(&whole, &step.total)?;
             for (owner, point) in
                 step.processes.iter().filter_map(|(id, point)| Some((processes.get(id)?, point)))
@@ -103,12 +118,12 @@ impl Export<'_> {
             let command = info.command.iter().map(|word| text::visible(word).into()).collect();
             let process = Some(proto::Process { pid, command, name: text::visible(&name).into() });
             let track = trace.track(proto::Track { process, ..Default::default() })?;
-            let owner = Owner { track, life: life(info.start_ns, info.end_ns), heap_seen: info.heap_seen };
+            let owner = Owner::new(track, life(info.start_ns, info.end_ns), info.heap_seen);
             trace.lifetime(&owner, &text::command_line(&info.command))?;
             processes.insert(id, owner);
             pids.insert(id, (pid, false));
         }
-        for id in self.activity.threads.iter().map(|thread| thread.id) {
+        for id in self.activity.each_thread().map(|thread| thread.id) {
             let info = self.recording.thread(id);
             let Some((pid, has_main)) = pids.get_mut(&info.process) else { continue };
             let is_main = info.tid == self.recording.process(info.process).pid && !*has_main;
@@ -122,7 +137,7 @@ impl Export<'_> {
             let thread = Some(proto::Thread { pid: *pid, tid, name: name.clone() });
             let track =
                 trace.track(proto::Track { parent: Some(process.track), thread, ..Default::default() })?;
-            let owner = Owner { track, life: life(info.start_ns, info.end_ns), heap_seen: process.heap_seen };
+            let owner = Owner::new(track, life(info.start_ns, info.end_ns), process.heap_seen);
             trace.lifetime(&owner, &name)?;
             // Its blocks outlive it.
             threads
@@ -146,6 +161,10 @@ impl UniqueIds {
 }
 
 impl Owner {
+    fn new(track: u64, life: Range<u64>, heap_seen: bool) -> Self {
+        Self { track, idle_from_ns: life.end, life, heap_seen }
+    }
+
     /// Its part of an interval. If it has none, its last counts were collected late, and get all of it.
     fn part_of(&self, during: &Range<u64>) -> Range<u64> {
         let part = during.start.max(self.life.start)..during.end.min(self.life.end);
@@ -160,7 +179,7 @@ impl Trace<'_> {
             self.level(owner, "live heap", &during, point.live_bytes)?;
             let Range { start, end } = owner.part_of(&during);
             let later = [(end, point.live_bytes)].into_iter().chain(self.release(owner, end)).collect();
-            self.set((owner.track, "highest heap"), Unit::Bytes, false, (start, point.peak_bytes), later)?;
+            self.set((owner, "highest heap"), Unit::Bytes, false, (start, point.peak_bytes), later)?;
         }
         self.level(owner, "mapped", &during, point.mapped_bytes)?;
         self.level(owner, "resident", &during, point.rss_bytes.unwrap_or(0))?;
@@ -195,7 +214,7 @@ impl Trace<'_> {
         let gone = self.release(owner, end).into_iter().collect();
         match self.counters.get(&(owner.track, name)) {
             Some(counter) if counter.last == bytes && end <= owner.life.end => Ok(()),
-            _ => self.set((owner.track, name), Unit::Bytes, false, (end, bytes), gone),
+            _ => self.set((owner, name), Unit::Bytes, false, (end, bytes), gone),
         }
     }
 
@@ -215,22 +234,19 @@ impl Trace<'_> {
         value: u64,
     ) -> io::Result<()> {
         let Range { start, end } = owner.part_of(during);
-        if value == 0 {
-            Ok(())
-        } else {
-            self.set((owner.track, name), unit, true, (start, value), vec![(end, 0)])
-        }
+        if value == 0 { Ok(()) } else { self.set((owner, name), unit, true, (start, value), vec![(end, 0)]) }
     }
 
     /// A counter gets its track with its first value above zero, so what was not measured has none.
     fn set(
         &mut self,
-        key @ (parent, name): (u64, &'static str),
+        (owner, name): (&Owner, &'static str),
         unit: Unit,
         per_interval: bool,
         (ns, value): (u64, u64),
         later: Vec<(u64, u64)>,
     ) -> io::Result<()> {
+        let key @ (parent, _) = (owner.track, name);
         let (track, due) = match self.counters.remove(&key) {
             Some(counter) => (counter.track, counter.later),
             None if value == 0 => return Ok(()),
@@ -244,11 +260,25 @@ impl Trace<'_> {
                 )
             }
         };
-        self.counters.insert(key, Counter { track, last: value, later });
+        // What is still held can be freed by another thread at any time.
+        let settled_ns = (per_interval || value == 0).then_some(owner.idle_from_ns);
+        self.counters.insert(key, Counter { track, last: value, later, settled_ns });
         due.into_iter()
             .filter(|(at, _)| *at < ns)
             .chain([(ns, value)])
             .try_for_each(|sample| self.sample(track, sample))
+    }
+
+    /// Writes the rest of the counters that settled before `ns`, and forgets them.
+    fn sweep(&mut self, ns: u64) -> io::Result<()> {
+        for (key, counter) in std::mem::take(&mut self.counters) {
+            if counter.settled_ns.is_some_and(|settled| settled < ns) {
+                counter.later.into_iter().try_for_each(|sample| self.sample(counter.track, sample))?;
+            } else {
+                self.counters.insert(key, counter);
+            }
+        }
+        Ok(())
     }
 
     fn finish(mut self) -> io::Result<()> {

@@ -6,24 +6,26 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use heaplapse_analysis::{Frame, Memory, Scope, Site, text};
+use heaplapse_analysis::{Frame, Memory, Metric, Scope, Site, Unit, text};
 use heaplapse_format::{Location, LocationId, ModuleId, StackId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::{Export, Metric, NO_STACK, Result, is_program};
+use crate::{Export, NO_STACK, Result, is_program};
 
 impl Export<'_> {
     /// The profile opens on `metric`, or else on `inuse_space`. A metric that is not among the four usual
     /// sample types is added as a fifth; those of mapped memory have none and are ignored.
-    pub fn pprof(&self, metric: Option<Metric>, out: &mut dyn Write) -> Result<()> {
+    pub fn pprof_by(&self, metric: Option<Metric>, out: &mut dyn Write) -> Result<()> {
         let (shown, fifth_unit) = match metric {
             Some(Metric::Allocations) => ("alloc_objects", None),
             Some(Metric::AllocatedBytes) => ("alloc_space", None),
             Some(Metric::PeakBytes) => ("peak_space", Some("bytes")),
             Some(Metric::Frees) => ("freed_objects", Some("count")),
             Some(Metric::Temporary) => ("temporary_objects", Some("count")),
-            _ => ("inuse_space", None),
+            Some(Metric::LeakedBytes) | None => ("inuse_space", None),
+            Some(other) if other.memory() == Some(Memory::Mapped) => ("inuse_space", None),
+            Some(other) => (other.key(), Some(if other.unit() == Unit::Bytes { "bytes" } else { "count" })),
         };
         let usual = [
             ("alloc_objects", "count"),
@@ -38,10 +40,10 @@ impl Export<'_> {
         }
         builder.profile.default_sample_type = builder.string(shown);
         let blocks = self.leaked_blocks()?;
-        for Site { stack, counters } in &self.seen_heap()?.sites {
+        for site @ Site { stack, counters } in &self.seen_heap()?.sites {
             let blocks = blocks.get(stack).copied().unwrap_or(0);
             let usual = [counters.allocations, counters.allocated_bytes, blocks, counters.leaked_bytes];
-            let fifth = fifth_unit.and(metric).map(|metric| metric.of(counters));
+            let fifth = fifth_unit.and(metric).map(|metric| metric.weight(&self.heap.site_figures(site)));
             builder.sample(*stack, usual.into_iter().chain(fifth).collect());
         }
         let mut zipped = GzEncoder::new(out, Compression::default());

@@ -1,6 +1,6 @@
 //! A comparison of two folders in words, and as JSON.
 
-use heaplapse_analysis::diff::Metric as Total;
+use heaplapse_analysis::Metric;
 use serde_json::{Map, Value, json};
 
 use crate::Comparison;
@@ -16,7 +16,7 @@ pub struct ChangeTable {
     /// Old and new.
     pub runs: [usize; 2],
     /// The old mean, the new mean, the change, its 95% interval, and whether it is noise.
-    pub rows: Vec<(Total, [String; 5])>,
+    pub rows: Vec<(Metric, [String; 5])>,
     /// One for each rule.
     pub verdicts: Vec<&'static str>,
     /// Compares two typical runs.
@@ -94,7 +94,7 @@ impl Comparison<'_> {
     pub fn json(&self) -> Value {
         let means = |runs: &[&Run]| -> Map<String, Value> {
             let mean = |total| sample(runs, total).map(|sample| sample.mean().value);
-            Total::ALL.iter().map(|&total| (total.key().into(), json!(mean(total)))).collect()
+            Metric::ALL.iter().map(|&total| (total.key().into(), json!(mean(total)))).collect()
         };
         let groups = self.pairs.iter().map(|pair| {
             let changes: Map<String, Value> =

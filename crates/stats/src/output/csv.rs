@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use heaplapse_text::escape;
 
-use crate::metric::Metric;
+use crate::metric::{self, Metric};
 use crate::{Report, select};
 
 impl Report<'_> {
@@ -13,7 +13,7 @@ impl Report<'_> {
         let runs = self.groups.iter().flat_map(|group| group.runs.iter().chain(&group.failed));
         let labels: BTreeSet<&String> = runs.flat_map(|run| run.summary.header.labels.keys()).collect();
         let fixed = ["file", "group", "command", "host", "start", "exit", "counted", "outlier_in"];
-        let names = fixed.into_iter().chain(Metric::ALL.map(Metric::key)).map(String::from);
+        let names = fixed.into_iter().chain(metric::all().map(Metric::key)).map(String::from);
         write_row(out, names.chain(labels.iter().map(|key| format!("label_{key}"))))?;
         for group in &self.groups {
             for row in group.rows() {
@@ -30,7 +30,7 @@ impl Report<'_> {
                     odd.join(" "),
                 ];
                 let values =
-                    Metric::ALL.map(|metric| run.value(metric).map(|v| v.to_string()).unwrap_or_default());
+                    metric::all().map(|metric| run.value(metric).map(|v| v.to_string()).unwrap_or_default());
                 let labels = labels.iter().map(|&key| header.labels.get(key).cloned().unwrap_or_default());
                 write_row(out, fixed.into_iter().chain(values).chain(labels))?;
             }

@@ -6,7 +6,7 @@ use crate::Report;
 use crate::group::Group;
 use crate::math::RunsNeeded;
 use crate::math::density::Density;
-use crate::metric::Metric;
+use crate::metric::{self, Metric};
 use crate::series::Series;
 
 const DENSITY_CELLS: usize = 32;
@@ -25,7 +25,7 @@ impl Report<'_> {
     fn group(&self, group: &Group) -> Value {
         let per_metric = |value: &dyn Fn(&Series) -> Option<Value>| -> Map<String, Value> {
             let entry = |metric: Metric| (metric.key().into(), json!(group.series(metric).and_then(value)));
-            Metric::ALL.into_iter().map(entry).collect()
+            metric::all().map(entry).collect()
         };
         let outliers = group.outliers.iter().map(|outlier| {
             json!({

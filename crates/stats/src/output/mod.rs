@@ -17,7 +17,7 @@ use crate::axis::Axis;
 use crate::group::{Group, Outlier};
 use crate::math::scaling::SIZES_FOR_ERROR;
 use crate::math::{Estimate, RunsNeeded};
-use crate::metric::{Metric, Unit, percent, three_digits};
+use crate::metric::{self, Metric, Rounded, Unit, percent, three_digits};
 use crate::run::Run;
 use crate::series::{Fit, Series};
 use crate::words;
@@ -60,15 +60,15 @@ impl<'a> Group<'a> {
         } else {
             format!(", and {} failed", self.failed.len())
         };
-        let cost = Unit::Seconds.show(self.cost_s);
+        let cost = Unit::Seconds.rounded(self.cost_s);
         format!("{}{failed}, costing {cost} of one core in all", words::count(self.runs.len(), "run"))
     }
 
     /// What to ask for, as (resource, amount).
     fn requests(&self) -> Vec<(&'static str, String)> {
         let Some(advice) = &self.advice else { return Vec::new() };
-        let memory = advice.memory_bytes.map(|bytes| Unit::Bytes.show(bytes as f64));
-        let time = advice.time_s.map(|seconds| Unit::Seconds.show(seconds));
+        let memory = advice.memory_bytes.map(|bytes| Unit::Bytes.rounded(bytes as f64));
+        let time = advice.time_s.map(|seconds| Unit::Seconds.rounded(seconds));
         let all = [("Memory", memory), ("CPUs", advice.cpus.map(|cpus| cpus.to_string())), ("Time", time)];
         all.into_iter()
             .map(|(name, amount)| (name, amount.unwrap_or_else(|| "not available".into())))
@@ -86,9 +86,15 @@ impl<'a> Group<'a> {
     /// The cells under [`OVERVIEW`].
     fn overview(&self) -> [String; 5] {
         let median =
-            |metric: Metric| self.series(metric).map_or("-".into(), |s| metric.show(s.sample.median()));
+            |metric: Metric| self.series(metric).map_or("-".into(), |s| metric.rounded(s.sample.median()));
         let (runs, failed) = (self.runs.len().to_string(), self.failed.len().to_string());
-        [Unit::Seconds.show(self.cost_s), runs, failed, median(Metric::Duration), median(Metric::Resident)]
+        [
+            Unit::Seconds.rounded(self.cost_s),
+            runs,
+            failed,
+            median(Metric::DurationS),
+            median(Metric::MaxRssBytes),
+        ]
     }
 }
 
@@ -96,7 +102,7 @@ const OVERVIEW: [&str; 5] = ["Cost", "Runs", "Failed", "Median time", "Median me
 
 impl Series<'_> {
     fn heading(&self, group: &Group) -> String {
-        match (self.metric.about().title, self.sample.len()) {
+        match (self.metric.title(), self.sample.len()) {
             (title, runs) if runs < group.runs.len() => format!("{title} ({})", words::count(runs, "run")),
             (title, _) => title.into(),
         }
@@ -105,7 +111,7 @@ impl Series<'_> {
     /// The value, where there is only one.
     fn sole_value(&self) -> Option<String> {
         let every = if self.sample.len() > 1 { " in every run" } else { "" };
-        (self.sample.min() == self.sample.max()).then(|| self.metric.show(self.sample.min()) + every)
+        (self.sample.min() == self.sample.max()).then(|| self.metric.rounded(self.sample.min()) + every)
     }
 
     fn interval_heading(&self) -> &'static str {
@@ -117,11 +123,11 @@ impl Series<'_> {
         let row = |name: &str, Estimate { value, interval }| {
             let interval = match interval {
                 // The mean's lower end can be negative, which no metric is.
-                Ok([_, high]) if name == "mean" => format!("+/- {}", self.metric.show(high - value)),
+                Ok([_, high]) if name == "mean" => format!("+/- {}", self.metric.rounded(high - value)),
                 Ok(interval) => span(self.metric, interval),
                 Err(RunsNeeded(runs)) => format!("needs {runs} runs"),
             };
-            [name.into(), self.metric.show(value), interval]
+            [name.into(), self.metric.rounded(value), interval]
         };
         self.estimates().into_iter().filter_map(|(name, estimate)| Some(row(name, estimate?))).collect()
     }
@@ -135,7 +141,7 @@ impl Series<'_> {
 
     /// Rows of name and text.
     fn fit_figures(&self, fit: &Fit, axis: &Axis) -> Vec<[String; 2]> {
-        let formula = axis.formula(&fit.curve, self.metric.about().unit, fit.sizes[1]);
+        let formula = axis.formula(&fit.curve, self.metric.unit(), fit.sizes[1]);
         let error = fit.held_out_error.map_or_else(
             || format!("needs {SIZES_FOR_ERROR} sizes"),
             |error| format!("{} on held-out runs", percent(error)),
@@ -143,7 +149,7 @@ impl Series<'_> {
         let mut rows = vec![[fit.curve.model.name().into(), formula], ["error".into(), error]];
         if let Some(prediction) = &fit.prediction {
             let mark = if prediction.extrapolates { " (extrapolated)" } else { "" };
-            rows.push(["predicted".into(), self.metric.show(prediction.value) + mark]);
+            rows.push(["predicted".into(), self.metric.rounded(prediction.value) + mark]);
             let mark = if self.drift().is_some() { " (unreliable)" } else { "" };
             rows.push(["95% range".into(), span(self.metric, prediction.interval) + mark]);
         }
@@ -160,13 +166,18 @@ impl Outlier<'_> {
             } else {
                 "usually".into()
             };
-            format!("{} {} ({times} {})", metric.phrase(), metric.show(value), metric.show(expected))
+            format!(
+                "{} {} ({times} {})",
+                metric::in_words(*metric),
+                metric.rounded(value),
+                metric.rounded(expected)
+            )
         });
         oddities.collect::<Vec<_>>().join(", ")
     }
 }
 
 fn span(metric: Metric, [low, high]: [f64; 2]) -> String {
-    let (low, high) = (metric.show(low), metric.show(high));
+    let (low, high) = (metric.rounded(low), metric.rounded(high));
     if low == high { low } else { format!("{low} to {high}") }
 }

@@ -11,6 +11,7 @@ use crate::axis::Axis;
 use crate::group::Group;
 use crate::math::curve::Model;
 use crate::math::density::Density;
+use crate::metric::Rounded;
 use crate::series::Series;
 use crate::words::{self, paragraph};
 
@@ -61,7 +62,7 @@ impl Report<'_> {
                 room = COLUMNS + 25
             )?;
             let mut picture = plot::density(&density, glyphs);
-            picture.push(plot::scale(density.range().map(|end| series.metric.show(end))));
+            picture.push(plot::scale(density.range().map(|end| series.metric.rounded(end))));
             let figures = series.figures().into_iter();
             beside(
                 out,
@@ -102,22 +103,22 @@ fn scaling(out: &mut dyn Write, group: &Group, axis: &Axis, glyphs: Glyphs) -> i
         return Ok(());
     }
     let target =
-        axis.target.map(|size| format!(", predicted for {}", axis.unit.show(size))).unwrap_or_default();
+        axis.target.map(|size| format!(", predicted for {}", axis.unit.rounded(size))).unwrap_or_default();
     writeln!(out, "\nScaling with x = {}{target}\n  {}", visible(&axis.key), glyphs.legend())?;
     let figures = |series: &Series, fit| {
         series.fit_figures(fit, axis).into_iter().map(|[name, text]| format!("{name:<10} {text}"))
     };
     for (series, fit) in fitted().filter(|(_, fit)| fit.curve.model != Model::Constant) {
         let (sizes, top) = plot::extent(series, fit);
-        writeln!(out, "\n{}, from 0 to {}", series.metric.about().title, series.metric.show(top))?;
+        writeln!(out, "\n{}, from 0 to {}", series.metric.title(), series.metric.rounded(top))?;
         let mut picture = plot::scatter(series, fit, glyphs);
-        picture.push(plot::scale(sizes.map(|size| axis.unit.show(size))));
+        picture.push(plot::scale(sizes.map(|size| axis.unit.rounded(size))));
         beside(out, &picture, figures(series, fit))?;
     }
     writeln!(out)?;
     for (series, fit) in fitted().filter(|(_, fit)| fit.curve.model == Model::Constant) {
         let rows = if series.sole_value().is_some() { 1 } else { usize::MAX };
-        let mut title = Some(series.metric.about().title);
+        let mut title = Some(series.metric.title());
         for row in figures(series, fit).take(rows) {
             writeln!(out, "{:<COLUMNS$}    {row}", title.take().unwrap_or_default())?;
         }

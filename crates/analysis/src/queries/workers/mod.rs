@@ -1,17 +1,20 @@
 //! The ranks, tasks or executors of a job side by side, and which of them stand out.
 
 mod names;
+mod subset;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use heaplapse_format::index::{Level, Levels};
 use heaplapse_format::{Error, Labels, Mode, ProcessId, Result};
 use rustc_hash::FxHashMap;
 
-use crate::{Memory, Recording, Scope, Site, Usage, text, units};
+pub use self::subset::{Excess, WorkerMetric};
+use crate::{Figures, Listing, Memory, Metric, Recording, Scope, Site, Usage, text};
 
 /// Each takes a pass over the recording.
 const MOST_SITES: usize = 3;
@@ -26,70 +29,46 @@ pub struct Worker {
     pub labels: Labels,
     /// Those in scope.
     pub processes: Vec<ProcessId>,
-    /// Where it is far above the other workers that run the same program.
+    /// For each metric of [`Listing::Workers`], what a scope of just its processes has.
+    pub figures: Figures,
+    pub standouts: Vec<Standout>,
+    /// Those of `standouts` that a [`WorkerMetric`] can name.
     pub stands_out: Vec<Excess>,
     /// The site that explains most of its excess heap, with this worker's counters. Only the three
     /// workers with the most excess have one.
     pub site: Option<Site>,
-    values: [Option<u64>; WorkerMetric::ALL.len()],
 }
 
+/// A metric in which a worker is far above the others that run the same program. Both numbers are
+/// [amounts](Metric::amount).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Excess {
-    pub metric: WorkerMetric,
+pub struct Standout {
+    pub metric: Metric,
     pub value: u64,
     /// The median of the others.
     pub typical: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WorkerMetric {
-    PeakBytes,
-    LeakedBytes,
-    MaxRssBytes,
-    Read,
-    Written,
-    /// In nanoseconds.
-    Cpu,
-}
-
-impl WorkerMetric {
-    pub const ALL: [Self; 6] =
-        [Self::PeakBytes, Self::LeakedBytes, Self::MaxRssBytes, Self::Read, Self::Written, Self::Cpu];
-
-    pub fn name(self) -> &'static str {
-        ["peak heap", "heap at the end", "resident memory", "bytes read", "bytes written", "CPU time"]
-            [self as usize]
-    }
-
-    pub fn show(self, value: u64) -> String {
-        if self == Self::Cpu { units::time(value) } else { units::size(value) }
-    }
-
-    /// A smaller difference is not worth anyone's look.
-    fn least_excess(self) -> u64 {
-        match self {
-            Self::Cpu => 500_000_000,
-            Self::MaxRssBytes => 8 << 20,
-            _ => 256 << 10,
-        }
+impl fmt::Display for Standout {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let show = |amount: u64| self.metric.show(self.metric.value_of(amount.into()));
+        let (phrase, value, typical) = (self.metric.phrase(), show(self.value), show(self.typical));
+        write!(formatter, "{phrase}: {value}, against {typical} for the others' median")
     }
 }
 
 impl Worker {
-    /// The figure that a scope of just its processes has.
-    pub fn value(&self, metric: WorkerMetric) -> Option<u64> {
-        self.values[metric as usize]
+    pub fn standout(&self, metric: Metric) -> Option<Standout> {
+        self.standouts.iter().copied().find(|standout| standout.metric == metric)
     }
 
-    pub fn excess(&self, metric: WorkerMetric) -> Option<Excess> {
-        self.stands_out.iter().copied().find(|excess| excess.metric == metric)
+    fn amount(&self, metric: Metric) -> Option<u64> {
+        metric.amount(&self.figures)?.try_into().ok()
     }
 
-    fn heap_excess(&self) -> Option<Excess> {
-        self.excess(WorkerMetric::LeakedBytes).or(self.excess(WorkerMetric::PeakBytes))
+    fn heap_excess(&self) -> Option<Standout> {
+        self.standout(Metric::LeakedBytes).or(self.standout(Metric::PeakBytes))
     }
 }
 
@@ -103,9 +82,11 @@ impl Recording {
         if members.len() < 2 {
             return Ok(Vec::new());
         }
-        let worker = |((host, own), processes): ((&String, &Labels), _)| {
-            let labels = self.header().labels.clone().into_iter().chain(own.clone()).collect();
-            Worker { host: host.clone(), labels, processes, ..Worker::default() }
+        let worker = |((host, _), processes): ((&String, _), Vec<ProcessId>)| Worker {
+            host: host.clone(),
+            labels: self.labels_of(processes[0]),
+            processes,
+            ..Worker::default()
         };
         let mut workers: Vec<Worker> = members.into_iter().map(worker).collect();
         names::assign(&mut workers);
@@ -126,7 +107,7 @@ impl Recording {
     }
 
     fn measure(&self, workers: &mut [Worker], scope: &Scope, heap: &Usage) -> Result<()> {
-        let activity = self.activity(scope)?;
+        let activity = self.lean_activity(scope)?;
         let activities: FxHashMap<_, _> =
             activity.processes.iter().map(|process| (process.id, process)).collect();
         let together = self.highest_sums(workers, scope)?;
@@ -134,17 +115,18 @@ impl Recording {
             let counters = || worker.processes.iter().filter_map(|id| heap.of(*id)?.counters);
             let activities = || worker.processes.iter().filter_map(|id| activities.get(id));
             let traffic = || activities().filter_map(|process| Some(process.io?.total()));
-            worker.values = [
-                counters().map(|counters| counters.peak_bytes.max(together.live_bytes)).max(),
-                counters().map(|counters| counters.leaked_bytes).reduce(u64::wrapping_add),
-                activities()
+            worker.figures = Figures {
+                peak_bytes: counters().map(|counters| counters.peak_bytes.max(together.live_bytes)).max(),
+                leaked_bytes: counters().map(|counters| counters.leaked_bytes).reduce(u64::wrapping_add),
+                max_rss_bytes: activities()
                     .filter_map(|process| process.vitals.max_rss_bytes)
                     .chain(together.rss_bytes)
                     .max(),
-                traffic().map(|traffic| traffic.read).reduce(u64::wrapping_add),
-                traffic().map(|traffic| traffic.written).reduce(u64::wrapping_add),
-                activities().filter_map(|process| process.vitals.cpu_ns).reduce(u64::wrapping_add),
-            ];
+                read: traffic().map(|traffic| traffic.read).reduce(u64::wrapping_add),
+                written: traffic().map(|traffic| traffic.written).reduce(u64::wrapping_add),
+                cpu_ns: activities().filter_map(|process| process.vitals.cpu_ns).reduce(u64::wrapping_add),
+                ..Figures::default()
+            };
         }
         Ok(())
     }
@@ -190,12 +172,15 @@ impl Recording {
             peers.entry(program.map(|program| text::file_name(program))).or_default().push(worker);
         }
         for peers in peers.values_mut() {
-            for metric in WorkerMetric::ALL {
-                let spread = Spread::of(peers.iter().filter_map(|worker| worker.value(metric)).collect());
+            for metric in Metric::listed(Listing::Workers) {
+                let spread = Spread::of(peers.iter().filter_map(|worker| worker.amount(metric)).collect());
                 for worker in peers.iter_mut() {
-                    worker
-                        .stands_out
-                        .extend(worker.value(metric).and_then(|value| spread.excess(metric, value)));
+                    if let Some(standout) =
+                        worker.amount(metric).and_then(|value| spread.excess(metric, value))
+                    {
+                        worker.standouts.push(standout);
+                        worker.stands_out.extend(Excess::of(standout));
+                    }
                 }
             }
         }
@@ -207,10 +192,7 @@ impl Recording {
             workers.iter_mut().filter_map(|worker| Some((worker.heap_excess()?, worker))).collect();
         odd.sort_by_key(|(excess, _)| Reverse(excess.value - excess.typical));
         for (excess, worker) in odd.into_iter().take(MOST_SITES) {
-            let bytes = |site: &Site| match excess.metric {
-                WorkerMetric::PeakBytes => site.counters.peak_bytes,
-                _ => site.counters.leaked_bytes,
-            };
+            let bytes = |site: &Site| excess.metric.of(&site.counters).unwrap_or(0);
             let of_all: FxHashMap<_, _> = heap.sites.iter().map(|site| (site.stack, bytes(site))).collect();
             let above_others = |site: &Site| {
                 let of_others = of_all.get(&site.stack).map_or(0, |all| all.saturating_sub(bytes(site)));
@@ -239,11 +221,11 @@ impl Spread {
         Self { deviation: distances.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(0), sorted }
     }
 
-    fn excess(&self, metric: WorkerMetric, value: u64) -> Option<Excess> {
+    fn excess(&self, metric: Metric, value: u64) -> Option<Standout> {
         // A value that is above the others' median has no say in where that lies.
         let others = self.sorted.split_last()?.1;
         let typical = others.get(others.len() / 2)?.midpoint(others[(others.len() - 1) / 2]);
         let least = metric.least_excess().max(typical / 2).max(self.deviation.saturating_mul(5));
-        (value.saturating_sub(typical) >= least).then_some(Excess { metric, value, typical })
+        (value.saturating_sub(typical) >= least).then_some(Standout { metric, value, typical })
     }
 }

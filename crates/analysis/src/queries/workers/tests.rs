@@ -91,7 +91,10 @@ fn figures_are_those_of_a_scope_of_the_worker() {
             let (io, vitals) = (activity.io.unwrap().total(), activity.vitals);
             let [peak, leaked, read, written] =
                 [heap.peak_bytes, heap.leaked_bytes, io.read, io.written].map(Some);
-            assert_eq!(worker.values, [peak, leaked, vitals.max_rss_bytes, read, written, vitals.cpu_ns]);
+            assert_eq!(
+                WorkerMetric::ALL.map(|metric| worker.value(metric)),
+                [peak, leaked, vitals.max_rss_bytes, read, written, vitals.cpu_ns]
+            );
         }
     }
     assert_eq!(workers(&recording)[0].value(WorkerMetric::PeakBytes), Some(800));

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use heaplapse_analysis::units::{count, exact, size, time};
-use heaplapse_analysis::{Io, ThreadActivity, Traffic, text};
-use heaplapse_format::IoKind;
+use heaplapse_analysis::{Io, Top, Traffic, text};
+use heaplapse_format::{IoKind, ThreadId};
 
 use super::known;
 use crate::report::Report;
@@ -23,22 +23,33 @@ pub(super) fn io(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let kinds = Io::KINDS.into_iter().map(|(kind, name)| (name.to_owned(), io.of(kind)));
     traffic_table("KIND", kinds.filter(|(_, traffic)| *traffic != Traffic::default())).write(out)?;
 
-    let threads = report.activity.threads.iter().filter_map(|thread| Some((thread, thread.io?.total())));
-    let mut threads: Vec<_> = threads.filter(|(_, traffic)| *traffic != Traffic::default()).collect();
-    threads.sort_by_key(|(_, traffic)| Reverse(traffic.bytes()));
-    let threads = threads.into_iter().map(|(thread, traffic)| (thread_name(report, thread), traffic));
-    let named = |kinds| report.endpoints(kinds).map(|(name, traffic)| (name.to_owned(), traffic)).collect();
-    let lists: [(_, Vec<_>); 4] = [
-        ("THREAD", if report.recording.threads().len() > 1 { threads.collect() } else { Vec::new() }),
+    let mut threads = Top::new(report.top());
+    if report.recording.threads().len() > 1 {
+        for thread in report.activity.each_thread() {
+            let traffic = thread.io.unwrap_or_default().total();
+            if traffic != Traffic::default() {
+                threads.offer(traffic.bytes(), (thread.id, traffic));
+            }
+        }
+    }
+    let busy_threads = threads.offered();
+    let threads = threads.into_rows().into_iter().map(|(id, traffic)| (thread_name(report, id), traffic));
+    let named = |kinds| {
+        let rows: Vec<_> =
+            report.endpoints(kinds).map(|(name, traffic)| (name.to_owned(), traffic)).collect();
+        (rows.len(), rows)
+    };
+    let lists = [
+        ("THREAD", (busy_threads, threads.collect())),
         ("FILE", named(&[IoKind::File])),
         ("PEER", named(&[IoKind::Network])),
         ("PIPE OR OTHER", named(&[IoKind::Pipe, IoKind::Other])),
     ];
-    for (heading, rows) in lists.iter().filter(|(_, rows)| !rows.is_empty() && report.top() > 0) {
+    for (heading, (all, rows)) in lists.iter().filter(|(_, (all, _))| *all > 0 && report.top() > 0) {
         writeln!(out)?;
         let shown = rows.iter().take(report.top()).map(|(name, traffic)| (report.shorten(name), *traffic));
         traffic_table(heading, shown).write(out)?;
-        report.write_rest(out, rows.len())?;
+        report.write_rest(out, *all)?;
     }
     Ok(())
 }
@@ -104,7 +115,9 @@ pub(super) fn processes(report: &Report, out: &mut impl Write) -> io::Result<()>
     }
     let heap = |id| report.heap.of(id).and_then(|usage| usage.counters);
     let mut processes: Vec<_> = report.activity.processes.iter().collect();
-    processes.sort_by_key(|process| Reverse(heap(process.id).map(|counters| report.args.sort.of(&counters))));
+    processes.sort_by_cached_key(|process| {
+        Reverse(report.args.sort.amount(&report.heap.process_figures(process)))
+    });
     writeln!(out, "\nPROCESSES")?;
     let mut table =
         Table::new(&["PID", "PARENT", "PEAK", "AT END", "ALLOCS", "RESIDENT", "CPU", "END", "COMMAND"]);
@@ -128,18 +141,19 @@ pub(super) fn processes(report: &Report, out: &mut impl Write) -> io::Result<()>
 
 pub(super) fn threads(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let recording = report.recording;
-    let mut threads: Vec<_> = report.activity.threads.iter().collect();
+    let threads = report.activity.each_thread();
     // With one thread to a process, the table of processes has said it all.
     if (threads.len() <= report.activity.processes.len() && report.scope.thread.is_none())
         || report.top() == 0
     {
         return Ok(());
     }
-    threads.sort_by_key(|thread| Reverse((thread.allocated_bytes, thread.cpu_ns)));
+    let mut largest = Top::new(report.top());
+    threads.clone().for_each(|thread| largest.offer((thread.allocated_bytes, thread.cpu_ns), thread));
     writeln!(out, "\nTHREADS")?;
     let mut table =
         Table::new(&["ALLOCATED", "ALLOCS", "FREES", "CPU", "WAITS", "WAITED", "LIVED", "THREAD"]);
-    for thread in threads.iter().take(report.top()) {
+    for thread in largest.into_rows() {
         let info = recording.thread(thread.id);
         let seen = |value| recording.process(info.process).heap_seen.then_some(value);
         table.row([
@@ -150,14 +164,14 @@ pub(super) fn threads(report: &Report, out: &mut impl Write) -> io::Result<()> {
             known(thread.waits, count),
             known(thread.wait_ns, time),
             time(info.end_ns.unwrap_or(recording.duration_ns()).saturating_sub(info.start_ns)),
-            thread_name(report, thread),
+            thread_name(report, thread.id),
         ]);
     }
     table.write(out)?;
     report.write_rest(out, threads.len())
 }
 
-fn thread_name(report: &Report, thread: &ThreadActivity) -> String {
-    let info = report.recording.thread(thread.id);
+fn thread_name(report: &Report, thread: ThreadId) -> String {
+    let info = report.recording.thread(thread);
     format!("{} (tid {})", info.name, info.tid)
 }

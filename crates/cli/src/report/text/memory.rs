@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use clap::ValueEnum;
 use heaplapse_analysis::units::{count, counted, exact, size, time};
-use heaplapse_analysis::{Counters, Frame, Group, Usage};
+use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage};
 use heaplapse_format::Mode;
 
+use super::shown_value;
 use crate::report::Report;
 use crate::table::Table;
 
@@ -31,10 +31,14 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
     )?;
     writeln!(out, "  frees        {}, of which {} temporary", exact(totals.frees), exact(totals.temporary))?;
     let left = left_name(report).to_uppercase();
-    sites(report, out, &report.heap, &["AT PEAK", &left, "ALLOCATED", "ALLOCS", "TEMP", "SITE"], |counters| {
-        let bytes = [counters.peak_bytes, counters.leaked_bytes, counters.allocated_bytes].map(size);
-        [&bytes[..], &[counters.allocations, counters.temporary].map(count)].concat()
-    })
+    let columns = [
+        (Metric::PeakBytes, "AT PEAK"),
+        (Metric::LeakedBytes, &left),
+        (Metric::AllocatedBytes, "ALLOCATED"),
+        (Metric::Allocations, "ALLOCS"),
+        (Metric::Temporary, "TEMP"),
+    ];
+    sites(report, out, &report.heap, &columns)
 }
 
 pub(super) fn mapped(report: &Report, out: &mut impl Write) -> io::Result<()> {
@@ -51,10 +55,13 @@ pub(super) fn mapped(report: &Report, out: &mut impl Write) -> io::Result<()> {
         exact(totals.allocations),
         size(totals.allocated_bytes)
     )?;
-    sites(report, out, &report.mapped, &["AT PEAK", "AT END", "MAPPED", "MAPS", "SITE"], |counters| {
-        let bytes = [counters.peak_bytes, counters.leaked_bytes, counters.allocated_bytes].map(size);
-        [&bytes[..], &[count(counters.allocations)]].concat()
-    })
+    let columns = [
+        (Metric::PeakBytes, "AT PEAK"),
+        (Metric::LeakedBytes, "AT END"),
+        (Metric::AllocatedBytes, "MAPPED"),
+        (Metric::Allocations, "MAPS"),
+    ];
+    sites(report, out, &report.mapped, &columns)
 }
 
 /// What is live is called leaked only where the program has had its chance to free it.
@@ -62,23 +69,29 @@ fn left_name(report: &Report) -> &'static str {
     if report.recording.ends_at_exit(report.scope) { "leaked" } else { "live at end" }
 }
 
-fn sites(
-    report: &Report,
-    out: &mut impl Write,
-    usage: &Usage,
-    headings: &[&str],
-    figures: impl Fn(&Counters) -> Vec<String>,
-) -> io::Result<()> {
+/// The metric of `--sort` gets a column too, where it is not among the `usual` ones.
+fn sites(report: &Report, out: &mut impl Write, usage: &Usage, usual: &[(Metric, &str)]) -> io::Result<()> {
     if report.recording.header().mode != Mode::Stacks || usage.sites.is_empty() || report.top() == 0 {
         return Ok(());
     }
     let groups = groups(report, usage);
-    let key = report.args.sort.to_possible_value().unwrap_or_default();
-    writeln!(out, "\n  Sites by {}", key.get_name())?;
-    let mut table = Table::new(headings);
+    let sort = report.args.sort;
+    let sort_heading = sort.heading().to_uppercase();
+    let mut columns = usual.to_vec();
+    if !usual.iter().any(|(metric, _)| *metric == sort) {
+        columns.push((sort, &sort_heading));
+    }
+    writeln!(out, "\n  Sites by {}", sort.key())?;
+    let mut table =
+        Table::new(&columns.iter().map(|(_, heading)| *heading).chain(["SITE"]).collect::<Vec<_>>());
     for group in groups.iter().take(report.top()) {
         let name = group.frame.map_or_else(|| "[no stack]".into(), |frame| describe(report, &frame));
-        table.row_with(figures(&group.counters).into_iter().chain([name]), callers(report, group));
+        let figures = usage.group_figures(group);
+        let cells = columns.iter().map(|&(metric, _)| match metric.amount(&figures) {
+            Some(0..) if metric.unit() == Unit::Count => count(metric.weight(&figures)),
+            _ => shown_value(metric, &figures),
+        });
+        table.row_with(cells.chain([name]), callers(report, group));
     }
     table.write(out)?;
     report.write_rest(out, groups.len())
@@ -95,19 +108,20 @@ fn groups<'a>(report: &Report<'a>, usage: &Usage) -> Vec<Group<'a>> {
         return alone.collect();
     }
     let mut groups = recording.group_sites(&usage.sites, &report.args.fold.folding());
-    groups.sort_by_key(|group| Reverse(report.args.sort.of(&group.counters)));
+    groups.sort_by_cached_key(|group| Reverse(report.args.sort.amount(&usage.group_figures(group))));
     groups
 }
 
 /// The callers in the group's largest stack.
 fn callers(report: &Report, group: &Group) -> Vec<String> {
     let folding = report.args.fold.folding();
-    let frames =
-        report.recording.frames(group.stacks[0]).skip_while(|frame| Some(*frame) != group.frame).skip(1);
-    let shown = frames.filter(|frame| report.args.full || !folding.folds(frame));
-    let limit = if report.args.full { usize::MAX } else { CALLERS_SHOWN };
-    let mut lines: Vec<_> =
-        shown.take(limit).map(|frame| format!("from {}", describe(report, &frame))).collect();
+    let (recording, stack) = (report.recording, group.stacks[0]);
+    let shown: Vec<_> = if report.args.full {
+        recording.frames(stack).skip(1).collect()
+    } else {
+        recording.callers(stack, group.frame, &folding).take(CALLERS_SHOWN).collect()
+    };
+    let mut lines: Vec<_> = shown.iter().map(|frame| format!("from {}", describe(report, frame))).collect();
     if group.stacks.len() > 1 {
         lines.push(format!("and {}", counted(group.stacks.len() - 1, "other stack", "other stacks")));
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use heaplapse_analysis::units::counted;
-use heaplapse_analysis::{ThreadChoice, text, units};
+use heaplapse_analysis::{Figures, Metric, ThreadChoice, text, units};
 use heaplapse_format::Mode;
 
 use super::Report;
@@ -54,7 +54,7 @@ fn introduction(report: &Report, out: &mut impl Write) -> io::Result<()> {
         Mode::Sizes => Some("stacks (--mode sizes)"),
         Mode::Stacks => None,
     };
-    let by_switches = report.left_out().into_iter().filter(|part| !matches!(*part, "stacks" | "sizes"));
+    let by_switches = recording.left_out().into_iter().filter(|part| !matches!(*part, "stacks" | "sizes"));
     let left_out: Vec<_> = by_mode.into_iter().chain(by_switches).collect();
     if !left_out.is_empty() {
         writeln!(out, "  not recorded: {}", left_out.join(", "))?;
@@ -102,6 +102,10 @@ fn scope_parts(report: &Report) -> Vec<String> {
 
 fn known(value: Option<u64>, show: fn(u64) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), show)
+}
+
+fn shown_value(metric: Metric, figures: &Figures) -> String {
+    metric.value(figures).map_or_else(|| UNKNOWN.into(), |value| metric.show(value))
 }
 
 impl Report<'_> {

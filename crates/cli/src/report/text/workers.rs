@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use heaplapse_analysis::units::size;
-use heaplapse_analysis::{Worker, WorkerMetric, text};
+use heaplapse_analysis::{Listing, Metric, Worker, text};
 
-use super::{UNKNOWN, memory};
+use super::{memory, shown_value};
 use crate::report::Report;
 use crate::table::Table;
 
@@ -19,20 +19,26 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let mut shown: Vec<usize> = (0..workers.len()).collect();
     shown.sort_by_key(|&at| {
         let worker = &workers[at];
-        Reverse((worker.site.is_some(), !worker.stands_out.is_empty(), worker.value(WorkerMetric::PeakBytes)))
+        Reverse((
+            worker.site.is_some(),
+            !worker.standouts.is_empty(),
+            Metric::PeakBytes.amount(&worker.figures),
+        ))
     });
     shown.truncate(report.top());
     shown.sort_unstable();
 
     writeln!(out, "\nWORKERS")?;
+    let metrics = Metric::listed(Listing::Workers);
+    // The last place of each column is for the star.
+    let headings: Vec<_> = metrics.clone().map(|metric| metric.heading().to_uppercase() + " ").collect();
     let mut table =
-        Table::new(&["PEAK ", "AT END ", "RESIDENT ", "READ ", "WRITTEN ", "CPU ", "HOST", "WORKER"]);
+        Table::new(&headings.iter().map(String::as_str).chain(["HOST", "WORKER"]).collect::<Vec<_>>());
     for worker in shown.iter().map(|&at| &workers[at]) {
-        let figures = WorkerMetric::ALL.map(|metric| {
-            let figure = worker.value(metric).map_or_else(|| UNKNOWN.into(), |value| metric.show(value));
-            figure + if worker.excess(metric).is_some() { "*" } else { " " }
+        let figures = metrics.clone().map(|metric| {
+            shown_value(metric, &worker.figures) + if worker.standout(metric).is_some() { "*" } else { " " }
         });
-        let cells = figures.into_iter().chain([worker.host.clone(), report.shorten(&worker.name)]);
+        let cells = figures.chain([worker.host.clone(), report.shorten(&worker.name)]);
         table.row(cells);
     }
     table.write(out)?;
@@ -41,14 +47,11 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn explain(report: &Report, worker: &Worker, out: &mut impl Write) -> io::Result<()> {
-    if worker.stands_out.is_empty() {
+    if worker.standouts.is_empty() {
         return Ok(());
     }
     writeln!(out, "\n  * {} stands out", report.shorten(&worker.name))?;
-    for excess in &worker.stands_out {
-        let [value, typical] = [excess.value, excess.typical].map(|value| excess.metric.show(value));
-        writeln!(out, "    {}: {value}, against {typical} for the others' median", excess.metric.name())?;
-    }
+    worker.standouts.iter().try_for_each(|standout| writeln!(out, "    {standout}"))?;
     let folding = report.args.fold.folding();
     let Some(site) = worker.site else { return Ok(()) };
     let Some(frame) = report.recording.site_frame(site.stack, &folding) else { return Ok(()) };

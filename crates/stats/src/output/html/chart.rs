@@ -8,7 +8,7 @@ use super::safe;
 use crate::axis::Axis;
 use crate::math;
 use crate::math::density::Density;
-use crate::metric::Unit;
+use crate::metric::{self, Rounded, Unit};
 use crate::output::plot;
 use crate::series::{Fit, Series};
 
@@ -47,7 +47,7 @@ impl Scale {
         };
         let values =
             (0..6).map(|i| ((low / step).ceil() + f64::from(i)) * step).filter(|&value| value <= high);
-        let mut ticks: Vec<_> = values.map(|value| (self.pixel(value), self.unit.show(value))).collect();
+        let mut ticks: Vec<_> = values.map(|value| (self.pixel(value), self.unit.rounded(value))).collect();
         ticks.dedup_by(|a, b| a.1 == b.1);
         ticks
     }
@@ -73,7 +73,7 @@ fn picture(label: &str, x: &Scale, floor: f64, body: &str) -> String {
 pub(super) fn density(series: &Series, density: &Density) -> String {
     let floor = 110.0;
     let cells = density.cells(STEPS);
-    let x = Scale { values: density.range(), pixels: [26.0, WIDTH - 26.0], unit: series.metric.about().unit };
+    let x = Scale { values: density.range(), pixels: [26.0, WIDTH - 26.0], unit: series.metric.unit() };
     let y = Scale { values: [0.0, math::bounds(cells.iter().copied())[1]], pixels: [floor, 8.0], ..x };
     let outline = path(x.steps().zip(cells).map(|(at, cell)| (x.pixel(at), y.pixel(cell))));
     let [left, right] = x.pixels;
@@ -87,7 +87,7 @@ pub(super) fn density(series: &Series, density: &Density) -> String {
         let strokes: String = pixels.iter().map(|at| format!("M{at},{floor}v8")).collect();
         body += &format!("<path class={class} d='{strokes}'/>");
     }
-    picture(&format!("Density of {}", series.metric.phrase()), &x, floor, &body)
+    picture(&format!("Density of {}", metric::in_words(series.metric)), &x, floor, &body)
 }
 
 /// The runs against their size, with the curve, its 95% band and the prediction.
@@ -97,7 +97,7 @@ pub(super) fn scatter(series: &Series, fit: &Fit, axis: &Axis) -> String {
     let room = 0.04 * (most - least);
     let start = if least >= 0.0 { (least - room).max(0.0) } else { least - room };
     let x = Scale { values: [start, most + room], pixels: [62.0, WIDTH - 24.0], unit: axis.unit };
-    let y = Scale { values: [0.0, 1.15 * top], pixels: [floor, 6.0], unit: series.metric.about().unit };
+    let y = Scale { values: [0.0, 1.15 * top], pixels: [floor, 6.0], unit: series.metric.unit() };
     let mut body = String::new();
     for (at, text) in y.ticks() {
         let ([left, right], text) = (x.pixels, safe(&text));
@@ -119,7 +119,7 @@ pub(super) fn scatter(series: &Series, fit: &Fit, axis: &Axis) -> String {
         let (cx, cy) = (x.pixel(judged.point.x), y.pixel(judged.point.y));
         if taken.insert((cx as u32 / 2, cy as u32 / 2, judged.is_odd)) {
             let class = if judged.is_odd { "odd" } else { "run" };
-            let title = safe(&format!("{}: {}", judged.run.name(), series.metric.show(judged.point.y)));
+            let title = safe(&format!("{}: {}", judged.run.name(), series.metric.rounded(judged.point.y)));
             body += &format!("<circle class={class} cx={cx} cy={cy} r=3><title>{title}</title></circle>");
         }
     }
@@ -129,5 +129,5 @@ pub(super) fn scatter(series: &Series, fit: &Fit, axis: &Axis) -> String {
         body += &format!("<path class=prediction d='M{at},{low}V{high}M{at},{middle}m0,-5l5,5l-5,5l-5,-5z'>");
         body += "<title>The prediction</title></path>";
     }
-    picture(&format!("Plot of {} against the size", series.metric.phrase()), &x, floor, &body)
+    picture(&format!("Plot of {} against the size", metric::in_words(series.metric)), &x, floor, &body)
 }

@@ -10,7 +10,7 @@ use heaplapse_text::escape;
 use super::OVERVIEW;
 use crate::group::Group;
 use crate::math::density::Density;
-use crate::metric::Metric;
+use crate::metric::{self, Metric, Rounded};
 use crate::{Report, select, words};
 
 /// Everything from a recording passes through here.
@@ -86,7 +86,7 @@ impl Report<'_> {
             writeln!(
                 out,
                 "<figure><h3>{}</h3>{}<table>",
-                series.metric.about().title,
+                series.metric.title(),
                 chart::scatter(series, fit, axis)
             )?;
             series
@@ -151,13 +151,14 @@ fn odd_runs(out: &mut dyn Write, group: &Group) -> io::Result<()> {
 
 fn table_of_runs(out: &mut dyn Write, group: &Group) -> io::Result<()> {
     let rows = group.rows();
-    let measured =
-        |metric: &Metric| !metric.is_ratio() && rows.iter().any(|row| row.run.value(*metric).is_some());
-    let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(measured).collect();
+    let measured = |metric: &Metric| {
+        !metric::is_ratio(*metric) && rows.iter().any(|row| row.run.value(*metric).is_some())
+    };
+    let metrics: Vec<Metric> = metric::all().filter(measured).collect();
     let keys = rows.iter().flat_map(|row| row.run.summary.header.labels.keys());
-    let labels: BTreeSet<&String> = keys.filter(|key| Metric::named(key).is_none()).collect();
+    let labels: BTreeSet<&String> = keys.filter(|key| metric::named(key).is_none()).collect();
     let titles = ["File", "Started", "Host", "Exit"].into_iter().chain(labels.iter().map(|key| key.as_str()));
-    let titles = titles.chain(metrics.iter().map(|metric| metric.about().title));
+    let titles = titles.chain(metrics.iter().map(|metric| metric.title()));
     let titles: String = titles.map(|title| format!("<th><button>{}</button>", safe(title))).collect();
     writeln!(out, "<section><h2>Runs</h2><div class=scroll><table class=list><thead><tr>{titles}<tbody>")?;
     for row in &rows {
@@ -172,7 +173,7 @@ fn table_of_runs(out: &mut dyn Write, group: &Group) -> io::Result<()> {
         for metric in &metrics {
             let mark = if row.odd_in.contains(metric) { " class=odd title=outlier" } else { "" };
             match run.value(*metric) {
-                Some(value) => write!(out, "<td data-value={value}{mark}>{}", metric.show(value))?,
+                Some(value) => write!(out, "<td data-value={value}{mark}>{}", metric.rounded(value))?,
                 None => write!(out, "<td data-value=-1 title='not available'>-")?,
             }
         }

@@ -1,10 +1,36 @@
-//! Why a scope holds nothing.
+//! What an answer lacks: what was not recorded, and why a scope holds nothing.
 
-use heaplapse_format::Mode;
+use heaplapse_format::{Mode, Warning, WarningKind};
 
-use crate::{Recording, Scope, ThreadChoice, text, units};
+use crate::{Histogram, Recording, Scope, ThreadChoice, text, units};
 
 impl Recording {
+    /// What the recording's mode and switches left out, as JSON names it.
+    pub fn left_out(&self) -> Vec<&'static str> {
+        let header = self.header();
+        let parts = [
+            ("stacks", header.mode == Mode::Stacks),
+            ("sizes", header.mode >= Mode::Sizes),
+            ("io", header.measured.io),
+            ("mappings", header.measured.mappings),
+            ("vitals", header.measured.vitals),
+            ("waits", header.measured.waits),
+            ("hardware", header.measured.hardware),
+        ];
+        parts.into_iter().filter(|(_, measured)| !measured).map(|(name, _)| name).collect()
+    }
+
+    /// Says that a scope holds nothing, or else that its `histogram` could not follow all of it.
+    pub fn scope_warning(&self, scope: &Scope, histogram: &Histogram) -> Option<Warning> {
+        let message = match self.why_empty(scope) {
+            Some(reason) => reason,
+            // In other modes the note is about the mode, which `left_out` tells.
+            None if self.header().mode == Mode::Stacks => histogram.note?.into(),
+            None => return None,
+        };
+        Some(Warning::new(WarningKind::Scope, message))
+    }
+
     /// Names the part of a scope that nothing in the recording matches, if there is one.
     pub fn why_empty(&self, scope: &Scope) -> Option<String> {
         let selection = self.select(scope);
