@@ -58,9 +58,36 @@ fn main() {
     println!("{}", std::thread::spawn(|| TABLE.get_or_init(|| vec![1; 9_999]).len()).join().unwrap());
 }
 "#;
-    let (_, report) = record("app.rs", source);
+    let (folder, report) = record("app.rs", source);
     assert!(report.total("leaked_bytes") > 80_000);
     assert_eq!(report["findings"], Value::Array(Vec::new()));
+
+    folder.sh("strip app");
+    assert_eq!(folder.record(&["./app"]).1["findings"], Value::Array(Vec::new()));
+}
+
+#[test]
+fn a_linked_in_cxx_runtime_and_cached_thread_stacks_are_no_leak() {
+    let source = r#"
+#include <pthread.h>
+int main() {
+    try { throw 1; } catch (int) {}
+    pthread_t threads[60];
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 16);
+    for (auto &thread : threads) pthread_create(&thread, &small, [](void *none) { return none; }, nullptr);
+    for (auto &thread : threads) pthread_join(thread, nullptr);
+}
+"#;
+    let folder = Folder::new();
+    folder.compile_with("app.cpp", source, "-static-libstdc++ -pthread");
+    folder.sh("strip -o stripped app");
+    for program in ["./app", "./stripped"] {
+        let (_, report) = folder.record(&[program]);
+        assert!(report.total("leaked_bytes") > 80_000);
+        assert_eq!(report["findings"], Value::Array(Vec::new()), "{program}");
+    }
 }
 
 #[test]
@@ -105,6 +132,22 @@ int main(void) {
 }
 
 #[test]
+fn a_pattern_as_leak_sanitizer_prints_it_suppresses_a_template() {
+    let source = r#"
+void *volatile sink;
+template <class T> __attribute__((noinline)) T *make() { return new T[5000]; }
+int main() {
+    sink = make<int>();
+    sink = make<long>();
+}
+"#;
+    let (folder, _) = record("app.cpp", source);
+    folder.write("lsan.supp", "leak:int* make<int>()\n");
+    let report = folder.report(&[RECORDING, "--suppressions", "lsan.supp"]);
+    assert!(report.finds("leak", "make<long>") && kinds(&report) == ["leak"], "{}", report["findings"]);
+}
+
+#[test]
 fn a_buffer_grown_and_written_a_few_bytes_at_a_time() {
     let source = r#"
 #include <fcntl.h>
@@ -124,9 +167,13 @@ int main(void) {
     let (_, report) = record("app.c", source);
     assert!(report.finds("churn", "append"), "{}", report["findings"]);
     let messages = report["findings"].to_string();
-    assert!(
-        messages.contains("small steps: 30,000 allocations") && messages.contains("log.txt moved 10 B each")
-    );
+    assert!(messages.contains("small steps: 30,000 allocations"), "{messages}");
+    let files = report.rows("files");
+    let log = files.iter().find(|file| file["path"].as_str().unwrap().ends_with("log.txt")).unwrap();
+    assert_eq!([&log["write_calls"], &log["written"]], [30_000, 300_000]);
+    // The finding needs 1,000 calls a second, so the run's own length says whether it is due.
+    let is_due = report["duration_s"].as_f64().unwrap() <= 30.0;
+    assert_eq!(messages.contains("log.txt moved 10 B each"), is_due, "{messages}");
 }
 
 #[test]

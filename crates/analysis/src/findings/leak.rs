@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use heaplapse_format::{Exit, StackId};
 use rustc_hash::FxHashMap;
 
-use super::origin::Origin;
+use super::origin::{Origin, Purpose};
 use super::subject::Subject;
 use super::{Finding, KIB, Kind, MIB, largest, percent};
 use crate::{Counters, Group, Memory, Result, Site, Usage, units};
@@ -14,6 +14,11 @@ use crate::{Counters, Group, Memory, Result, Site, Usage, units};
 /// Less than both is a setting or a name, made once and kept.
 const LEAST_BYTES: u64 = KIB;
 const LEAST_BLOCKS: u64 = 4;
+
+/// In code without names, a runtime's own blocks look like any others, so each process must leave more than
+/// runtimes do: libstdc++ keeps 72 KiB for exceptions, and tokio a block for each signal.
+const LEAST_NAMELESS_BYTES: u64 = 128 * KIB;
+const LEAST_NAMELESS_BLOCKS: u64 = 100;
 
 /// A program that leaves blocks from more lines than this has chosen not to clean up.
 const MOST_LINES_IF_TIDY: usize = 16;
@@ -29,22 +34,72 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     let mut lines = subject.group(&left);
     lines.sort_by_key(|line| Reverse(line.counters.leaked_bytes));
     let judged = lines.iter().take(MOST_LINES_JUDGED).flat_map(|line| &line.stacks);
-    let origins: FxHashMap<StackId, Origin> = judged.map(|stack| (*stack, subject.origin(*stack))).collect();
+    let mut origins: FxHashMap<StackId, Origin> =
+        judged.map(|stack| (*stack, subject.origin(*stack))).collect();
     left.retain(|site| origins.get(&site.stack).is_some_and(|origin| *origin != Origin::Runtime));
+    for stack in kept_by_libraries(subject, &usage, &left) {
+        origins.insert(stack, Origin::Installed);
+    }
 
-    let mut groups = subject.group(&left);
+    let groups = subject.group(&left);
     let origin = |group: &Group| origins[&group.stacks[0]];
     let tidy = groups.iter().filter(|group| origin(group).is_users()).count() <= MOST_LINES_IF_TIDY;
     let all_at_peak = usage.sites.iter().fold(0u64, |sum, site| sum.saturating_add(site.counters.peak_bytes));
-    groups.retain(|group| {
-        if origin(group) == Origin::Own || (tidy && origin(group) == Origin::Likely) {
-            group.counters.leaked_bytes >= LEAST_BYTES || blocks_left(&group.counters) >= LEAST_BLOCKS
-        } else {
-            stands_out(&group.counters, &usage, all_at_peak)
+    let mut leaks = Vec::new();
+    for group in groups {
+        let is_leak = match origin(&group) {
+            Origin::Own => exceeds(&group.counters, LEAST_BYTES, LEAST_BLOCKS),
+            Origin::Likely if tidy && group.frame.is_some_and(|frame| frame.function.is_none()) => {
+                exceeds_runtimes(subject, &group)?
+            }
+            Origin::Likely if tidy => exceeds(&group.counters, LEAST_BYTES, LEAST_BLOCKS),
+            _ => stands_out(&group.counters, &usage, all_at_peak),
+        };
+        if is_leak {
+            leaks.push(group);
         }
-    });
-    let groups = largest(groups, |group| group.counters.leaked_bytes);
+    }
+    let groups = largest(leaks, |group| group.counters.leaked_bytes);
     groups.iter().map(|group| describe(subject, &usage, group)).collect()
+}
+
+fn exceeds(counters: &Counters, bytes: u64, blocks: u64) -> bool {
+    counters.leaked_bytes >= bytes || blocks_left(counters) >= blocks
+}
+
+fn exceeds_runtimes(subject: &Subject, group: &Group) -> Result<bool> {
+    let processes = subject.users_of(&group.stacks.iter().copied().collect())?.len().max(1) as u64;
+    Ok(exceeds(&group.counters, LEAST_NAMELESS_BYTES * processes, LEAST_NAMELESS_BLOCKS * processes))
+}
+
+/// The sites among `left` that are an installed library's own affair, although the user's code is in their stack.
+///
+/// Where a call into a library gave back most of what it held, the program did its part of cleaning up. What
+/// remains is the library's if the call set it up, or if the site never frees anything. Otherwise the program may
+/// have freed some of the call's results and lost the rest. A call that cleans up has no results.
+fn kept_by_libraries(subject: &Subject, usage: &Usage, left: &[Site]) -> Vec<StackId> {
+    let suspects: Vec<_> = left
+        .iter()
+        .filter_map(|site| Some((site, subject.library_call(site.stack)?)))
+        .filter(|(site, call)| call.purpose != Purpose::Other || site.counters.frees == 0)
+        .collect();
+    let mut below: FxHashMap<StackId, Counters> =
+        suspects.iter().map(|(_, call)| (call.stack, Counters::default())).collect();
+    if below.is_empty() {
+        return Vec::new();
+    }
+    for site in &usage.sites {
+        let caller = |stack: &StackId| Some(subject.recording.node(*stack)?.caller);
+        for stack in std::iter::successors(Some(site.stack), caller) {
+            below.entry(stack).and_modify(|sum| *sum += site.counters);
+        }
+    }
+    let cleaned_up = |call: StackId| below[&call].leaked_bytes <= below[&call].peak_bytes / 4;
+    suspects
+        .iter()
+        .filter(|(_, call)| call.purpose == Purpose::CleanUp || cleaned_up(call.stack))
+        .map(|(site, _)| site.stack)
+        .collect()
 }
 
 /// A process that was killed, replaced by `exec` or still running had no chance to clean up.

@@ -4,6 +4,7 @@ mod churn;
 mod growth;
 mod leak;
 mod origin;
+mod pattern;
 mod series;
 mod small_io;
 mod spike;

@@ -1,7 +1,7 @@
 //! Whose code a stack is. A recording can't tell a lost block from one that is kept on purpose, so
 //! what is worth saying depends on who made it.
 
-use heaplapse_format::StackId;
+use heaplapse_format::{LocationId, StackId};
 
 use crate::{Folding, Frame, Recording, text};
 
@@ -62,13 +62,14 @@ const HANDED_OVER: &[&str] = &[
     "backtrace_symbols",
 ];
 
-/// These hand blocks over too, but also keep a few of their own.
-const HANDED_OVER_IF_MANY: (&[&str], u64) = (&["getaddrinfo", "pthread_create"], 32);
+/// These hand blocks over too, but also keep up to this many of their own. glibc keeps 40 MiB of the stacks of
+/// threads that were joined, each of at least 16 KiB and with one block.
+const HANDED_OVER_IF_MANY: [(&[&str], u64); 2] =
+    [(&["getaddrinfo"], 32), (&["pthread_create"], (40 << 20) / (16 << 10))];
 
 /// Parts of the names of library functions that set something up once and keep it.
 const ONE_TIME_SETUP: &[&str] = &[
     "doallocate",
-    "eh_alloc",
     "sync_with_stdio",
     "std::locale",
     "__cxa_thread_atexit",
@@ -80,12 +81,16 @@ const ONE_TIME_SETUP: &[&str] = &[
 
 /// Parts of the names of functions below which all is made once and lasts, whoever's code makes it.
 const ONCE: &[&str] = &[
+    "eh_alloc",
     "pthread_once",
     "std::sync::once",
     "std::sys::sync::once",
     "once::Once",
     "once_cell::",
     "lazy_static::",
+    "tokio::signal::",
+    "tokio::runtime::signal::",
+    "signal_hook_registry::",
     "std::backtrace_rs::symbolize",
     "backtrace::symbolize::gimli",
 ];
@@ -109,6 +114,35 @@ impl Origin {
     }
 }
 
+/// The place where the user's code called an installed library, which then allocated.
+#[derive(Clone, Copy)]
+pub(super) struct LibraryCall {
+    /// The stack that ends in the call.
+    pub(super) stack: StackId,
+    pub(super) purpose: Purpose,
+}
+
+/// What a library's function is for, going by its name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    SetUp,
+    CleanUp,
+    Other,
+}
+
+impl Purpose {
+    fn of(function: &str) -> Self {
+        let name = function.to_ascii_lowercase();
+        if ["finalize", "shutdown", "cleanup", "destroy"].iter().any(|word| name.contains(word)) {
+            Self::CleanUp
+        } else if name.contains("init") {
+            Self::SetUp
+        } else {
+            Self::Other
+        }
+    }
+}
+
 /// Tells the origin of stacks, and reads each location's names only once.
 #[derive(Default)]
 pub(super) struct Origins {
@@ -126,17 +160,22 @@ impl Origins {
         stack: StackId,
         blocks_left: u64,
     ) -> Origin {
-        let Self { known, roles } = self;
-        known.resize(recording.defined.locations.len(), None);
+        let mut roles = std::mem::take(&mut self.roles);
         roles.clear();
         for id in recording.locations_of(stack) {
-            let read = || recording.frames_at(id).map(|frame| Role::of(&frame, folding)).collect();
-            known[id.index()].get_or_insert_with(read).iter().for_each(|role| roles.push(*role));
+            roles.extend_from_slice(self.roles_at(recording, folding, id));
         }
+        self.roles = roles;
+        let roles = &self.roles;
         let library = &roles[..roles.iter().take_while(|role| role.origin.is_none()).count()];
         // The function through which the program entered the library decides who must free the block.
         let entry = library.iter().take_while(|role| role.in_keeper).last();
-        let is_runtimes = entry.is_some_and(|entry| entry.hands_over_from.is_none_or(|least| blocks_left < least))
+        let is_kept = match entry {
+            Some(entry) => entry.hands_over_from.is_none_or(|least| blocks_left < least),
+            // A runtime that `dlopen` brought in is starting up.
+            None => library.iter().any(|role| role.in_loader),
+        };
+        let is_runtimes = is_kept
             || library.iter().any(|role| role.sets_up)
             || roles.iter().any(|role| role.runs_once)
             // A stack that starts in the loader is a library's start-up code.
@@ -146,6 +185,33 @@ impl Origins {
             Some(origin) if !is_runtimes => origin,
             _ => Origin::Runtime,
         }
+    }
+
+    /// `None` where the user's code allocated by itself, or has no part in the stack.
+    pub(super) fn library_call(
+        &mut self,
+        recording: &Recording,
+        folding: &Folding,
+        mut stack: StackId,
+    ) -> Option<LibraryCall> {
+        let mut called = None;
+        loop {
+            let node = recording.node(stack)?;
+            for role in self.roles_at(recording, folding, node.location) {
+                match role.origin {
+                    Some(Origin::Installed) => called = Some(*role),
+                    Some(_) => return Some(LibraryCall { stack, purpose: called?.purpose }),
+                    None => {}
+                }
+            }
+            stack = node.caller;
+        }
+    }
+
+    fn roles_at(&mut self, recording: &Recording, folding: &Folding, location: LocationId) -> &[Role] {
+        self.known.resize(recording.defined.locations.len(), None);
+        let read = || recording.frames_at(location).map(|frame| Role::of(&frame, folding)).collect();
+        self.known[location.index()].get_or_insert_with(read)
     }
 }
 
@@ -160,6 +226,7 @@ struct Role {
     hands_over_from: Option<u64>,
     sets_up: bool,
     runs_once: bool,
+    purpose: Purpose,
 }
 
 impl Role {
@@ -169,7 +236,7 @@ impl Role {
         let function = frame.function.map(crate::short_name).unwrap_or_default();
         let named_like = |parts: &[&str]| parts.iter().any(|part| function.contains(part));
         let in_keeper = KEEPERS.iter().any(|keeper| module.starts_with(keeper));
-        let handing_over = [(HANDED_OVER, 0), HANDED_OVER_IF_MANY].into_iter();
+        let handing_over = [(HANDED_OVER, 0)].into_iter().chain(HANDED_OVER_IF_MANY);
         Self {
             origin: (!in_keeper && !folding.folds(frame)).then(|| origin_of(frame)),
             in_keeper,
@@ -180,6 +247,7 @@ impl Role {
                 .next(),
             sets_up: named_like(ONE_TIME_SETUP),
             runs_once: named_like(ONCE),
+            purpose: Purpose::of(&function),
         }
     }
 }

@@ -11,6 +11,9 @@ const LEAST_CALLS: u64 = 10_000;
 const LEAST_A_SECOND: f64 = 1_000.0;
 const TINY_BYTES: u64 = 128;
 
+/// The name under which a recording sums the files and peers beyond its limit.
+const BEYOND_THE_LIMIT: &str = "(others)";
+
 pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     // I/O has no stacks to filter.
     let all_calls = subject.timeline.iter().map(|point| point.io.total()).fold(0u64, |sum, traffic| {
@@ -21,7 +24,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     }
     let seconds = units::seconds(subject.duration_ns().max(1));
     let mut tiny = Vec::new();
-    for used in subject.recording.activity(&subject.scope)?.endpoints {
+    for used in subject.recording.lean_activity(&subject.scope)?.endpoints {
         let (endpoint, traffic) = (&subject.recording.endpoints()[used.id.index()], used.traffic);
         let directions = [
             ("reads from", traffic.read_calls, traffic.read),
@@ -53,6 +56,8 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
 
 fn can_batch(endpoint: &Endpoint, traffic: Traffic) -> bool {
     match endpoint.kind {
+        // Each of the countless files or peers behind it may have had a single call.
+        _ if endpoint.name == BEYOND_THE_LIMIT => false,
         IoKind::File | IoKind::Pipe => true,
         // Requests and replies take turns, so each must go out at once.
         IoKind::Network => {

@@ -9,7 +9,7 @@ use heaplapse_format::{LocationId, ProcessId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Suppressions;
-use super::origin::{Origin, Origins};
+use super::origin::{LibraryCall, Origin, Origins};
 use crate::{Counters, Folding, Frame, Group, Memory, Point, Recording, Result, Scope, Site, Usage, text};
 
 /// Enough to tell a sawtooth from a ramp, and a spike from a phase.
@@ -83,6 +83,24 @@ impl<'a> Subject<'a> {
             stack,
             counters.allocations.saturating_sub(counters.frees),
         )
+    }
+
+    pub(super) fn library_call(&self, stack: StackId) -> Option<LibraryCall> {
+        self.origins.borrow_mut().library_call(self.recording, self.folding, stack)
+    }
+
+    /// The processes that allocated at any of these stacks, or none where that is not known.
+    pub(super) fn users_of(&self, stacks: &FxHashSet<StackId>) -> Result<FxHashSet<ProcessId>> {
+        let mut users = FxHashSet::default();
+        // A recording that was cut short may lack the sizes that tell who used a site.
+        if self.recording.is_whole() {
+            self.recording.each_site_size(&self.scope, |row| {
+                if stacks.contains(&row.stack) {
+                    users.insert(row.process);
+                }
+            })?;
+        }
+        Ok(users)
     }
 
     /// As [`Recording::group_sites`] for sites in scope, but it names them once for all the detectors.
@@ -199,15 +217,7 @@ impl<'a> Subject<'a> {
         };
         let all = sum(&usage.sites);
         let most = all / 5 * 3;
-        let mut users = FxHashSet::default();
-        // A recording that was cut short may lack the sizes that tell who used a site.
-        if self.recording.is_whole() {
-            self.recording.each_site_size(&self.scope, |row| {
-                if stacks.contains(&row.stack) {
-                    users.insert(row.process);
-                }
-            })?;
-        }
+        let users = self.users_of(&stacks)?;
         if users.len() == 1 {
             return Ok(users.into_iter().next().map(|id| Culprit { id, has_all: true }));
         }

@@ -1,6 +1,14 @@
 //! Reads LeakSanitizer's suppression files and matches frames against them.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
+
+use super::pattern::Pattern;
+use crate::units;
+
+/// Room for some hundred thousand rules. A device or a wrong file is refused without being read to its end.
+const MOST_BYTES: u64 = 16 << 20;
 
 /// Stacks whose leaks and growth are known, and so are not reported.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,11 +27,10 @@ impl Suppressions {
         let mut patterns = Vec::new();
         for path in paths {
             let name = path.as_ref().display();
-            let bytes = std::fs::read(path).map_err(|error| {
+            let text = File::open(path).and_then(read_text).map_err(|error| {
                 SuppressionsError(format!("cannot read suppressions from {name}: {error}"))
             })?;
-            let parsed = Self::parse(&decode(&bytes))
-                .map_err(|fault| SuppressionsError(format!("{name}, {fault}")))?;
+            let parsed = Self::parse(&text).map_err(|fault| SuppressionsError(format!("{name}, {fault}")))?;
             patterns.extend(parsed.patterns);
         }
         Ok(Self { patterns })
@@ -50,21 +57,24 @@ impl Suppressions {
         file: Option<&str>,
         module: Option<&str>,
     ) -> bool {
+        // LeakSanitizer's name for code outside every module, such as a JIT's.
+        let module = module.unwrap_or("<unknown module>");
         self.patterns.iter().any(|pattern| {
-            [function, file, module].into_iter().flatten().any(|text| pattern.whole.matches(text))
-                || function.zip(pattern.bare_function.as_ref()).is_some_and(|(name, glob)| glob.matches(name))
+            function.is_some_and(|function| pattern.matches_function(function))
+                || file.is_some_and(|file| pattern.matches(file))
+                || pattern.matches(module)
         })
     }
 }
 
 /// Windows editors save UTF-16 with a byte-order mark; other stray bytes are usually in comments.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+fn read_text(input: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    input.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(io::Error::other(format!("it is over {}", units::size(MOST_BYTES))));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// A `#` within a word is part of a name, as in `{lambda()#1}`.
@@ -87,83 +97,9 @@ fn parse_line(line: &str) -> Result<Pattern, String> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-struct Pattern {
-    whole: Glob,
-    /// LeakSanitizer's C++ names end in a parameter list, which a recording's may lack.
-    bare_function: Option<Glob>,
-}
-
-impl Pattern {
-    fn new(text: &str) -> Self {
-        let opens_parameters = |&at: &usize| {
-            text[..at].ends_with(|last: char| last.is_alphanumeric() || "_>)".contains(last))
-                && !text[..at].ends_with("operator")
-                && !text[at..].contains(")::")
-        };
-        let parameters = text.match_indices('(').map(|(at, _)| at).find(opens_parameters);
-        Self {
-            whole: Glob::new(text),
-            bare_function: parameters.map(|at| Glob::new(&format!("{}$", &text[..at]))),
-        }
-    }
-}
-
-/// Matches anywhere in a text unless `^` or `$` ties it to an end; `*` stands for anything.
-#[derive(Clone, Debug, PartialEq)]
-struct Glob {
-    /// The literal pieces between stars. The first starts the text and the last ends it.
-    pieces: Vec<String>,
-}
-
-impl Glob {
-    fn new(text: &str) -> Self {
-        let text = text.strip_prefix('^').map_or_else(|| format!("*{text}"), str::to_owned);
-        let text = text.strip_suffix('$').map_or_else(|| format!("{text}*"), str::to_owned);
-        Self { pieces: text.split('*').map(str::to_owned).collect() }
-    }
-
-    fn matches(&self, text: &str) -> bool {
-        let [first, middle @ .., last] = self.pieces.as_slice() else {
-            return self.pieces == [text];
-        };
-        let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        middle.iter().fold(inner, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn suppresses(pattern: &str, function: &str) -> bool {
-        Suppressions::parse(&format!("leak:{pattern}")).unwrap().match_frame(Some(function), None, None)
-    }
-
-    #[test]
-    fn patterns_match_as_in_leak_sanitizer() {
-        for (pattern, function, expected) in [
-            ("insert", "Cache::insert_all", true),
-            ("Insert", "Cache::insert", false),
-            ("^Cache", "Cache::insert", true),
-            ("^insert", "Cache::insert", false),
-            ("insert$", "Cache::insert_all", false),
-            ("^main$", "main", true),
-            ("^main$", "main_loop", false),
-            ("Cache*all", "ns::Cache::insert_all<int>", true),
-            ("all*Cache", "Cache::insert_all", false),
-            ("^ab*ba$", "aba", false),
-            ("a.c", "abc", false),
-            ("{lambda()#2}", "main::{lambda()#2}::operator()", true),
-            ("{lambda()#2}", "main::{lambda()#1}::operator()", false),
-            ("Cache::insert(int, char const*)", "Cache::insert", true),
-            ("Cache::insert(", "Cache::insert_all", false),
-            ("(anonymous namespace)::fill(int)", "(anonymous namespace)::fill", true),
-            ("Task::operator()(int)", "Task::operator()", true),
-        ] {
-            assert_eq!(suppresses(pattern, function), expected, "{pattern} on {function}");
-        }
-    }
 
     #[test]
     fn files_and_modules_match_too() {
@@ -171,6 +107,10 @@ mod tests {
         assert!(suppressions.match_frame(Some("f"), Some("/src/third_party/z.c"), None));
         assert!(suppressions.match_frame(None, None, Some("/usr/lib/libfontconfig.so.1")));
         assert!(!suppressions.match_frame(Some("f"), Some("/src/z.c"), Some("/usr/lib/libz.so")));
+        let generated = Suppressions::parse("leak:<unknown module>").unwrap();
+        assert!(
+            generated.match_frame(None, None, None) && !generated.match_frame(None, None, Some("/bin/sh"))
+        );
     }
 
     #[test]
@@ -182,8 +122,14 @@ mod tests {
             b"# caf\xe9\r  LEAK : a\t# why\rLeak:\tb c  ",
             &utf16,
         ] {
-            assert_eq!(Suppressions::parse(&decode(bytes)).unwrap(), plain);
+            assert_eq!(Suppressions::parse(&read_text(bytes).unwrap()).unwrap(), plain);
         }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        let message = Suppressions::read(&["/dev/zero"]).unwrap_err().to_string();
+        assert_eq!(message, "cannot read suppressions from /dev/zero: it is over 16.0 MiB");
     }
 
     #[test]

@@ -54,7 +54,7 @@ fn is_short_installed_job(subject: &Subject) -> Result<bool> {
     let mapped = subject.recording.usage(&subject.scope, Memory::Mapped)?;
     let largest = [&subject.usage, &mapped].into_iter().flat_map(|usage| usage.sites.iter().take(20));
     let origin = largest.map(|site| subject.origin(site.stack)).max();
-    let vitals = subject.recording.activity(&subject.scope)?.vitals;
+    let vitals = subject.recording.lean_activity(&subject.scope)?.vitals;
     // On a crowded machine, a job that never waits of its own accord still gets little time.
     let computes = vitals.cpu_ns > Some(subject.duration_ns() / 4)
         || vitals.involuntary_switches > vitals.voluntary_switches;

@@ -157,6 +157,9 @@ fn what_is_left_at_exit_is_a_leak_unless_a_runtime_keeps_it() {
         "/home/app!alloc::raw_vec::grow < /home/app!std::io::stdio::stdout",
         "/home/app!gimli::parse@abbrev.rs:1 < /home/app!<std::backtrace_rs::symbolize::gimli::Cache>::get",
         "/home/app!table < /home/app!std::sync::once_lock::OnceLock<T>::initialize",
+        "/home/app!_GLOBAL__sub_I_eh_alloc.cc",
+        "/lib/libstdc++.so.6!? < /lib/ld-linux-x86-64.so.2!? < /lib/libc.so.6!dlopen",
+        "/home/app!tokio::sync::watch::channel@watch.rs:555 < /home/app!tokio::signal::registry::globals",
     ] {
         assert_eq!(kinds(leaving(&format!("{runtime} < start"), 10, 4 * KIB)), [], "{runtime}");
     }
@@ -165,6 +168,49 @@ fn what_is_left_at_exit_is_a_leak_unless_a_runtime_keeps_it() {
         run.exit(MAIN, exit);
         assert_eq!(kinds(run), [], "{exit:?}");
     }
+}
+
+#[test]
+fn threads_leak_only_beyond_what_the_cache_of_stacks_can_hold() {
+    let frames = "/lib/ld-linux-x86-64.so.2!_dl_allocate_tls < /lib/libc.so.6!pthread_create < serve";
+    assert_eq!(kinds(leaving(frames, 600, 288)), []);
+    assert_eq!(kinds(leaving(frames, 3_000, 288)), [Kind::Leak]);
+}
+
+#[test]
+fn code_without_names_must_leave_more_than_a_runtime_does() {
+    let leaks = |processes: usize, count: u64, size: u64| {
+        let mut run = Builder::new("make");
+        let stack = run.stack("/home/app!?inner < /home/app!?outer");
+        for _ in 0..processes {
+            let child = run.spawn("app", |_| {});
+            run.alloc(child, stack, count, size).exit(child, Exit::Code(0));
+        }
+        kinds(run) == [Kind::Leak]
+    };
+    for processes in [1, 4] {
+        // Rust's stdin, libstdc++'s pool for exceptions, and tokio's signals.
+        for (count, size) in [(1, 8 * KIB), (1, 72 * KIB), (66, 344)] {
+            assert!(!leaks(processes, count, size), "{processes} with {count} of {size}");
+        }
+        assert!(leaks(processes, 100, 16) && leaks(processes, 1, 128 * KIB));
+    }
+}
+
+#[test]
+fn what_a_library_keeps_after_its_clean_up_is_no_leak() {
+    let leaks = |function: &str, tables_freed: u64, names_freed: u64| {
+        let mut run = Builder::new("app");
+        let [tables, names] = ["tables", "names"].map(|inner| {
+            own(&mut run, &format!("/usr/lib/libpmix.so!{inner} < /usr/lib/libmpi.so!{function} < start"))
+        });
+        run.alloc(MAIN, tables, 100, 8 * KIB).alloc(MAIN, names, 1_000, 40).tick();
+        run.free(MAIN, tables, tables_freed, 8 * KIB).free(MAIN, names, names_freed, 40);
+        !kinds(run).is_empty()
+    };
+    assert!(!leaks("MPI_Init", 100, 200) && !leaks("MPI_Send", 100, 0) && !leaks("MPI_Finalize", 0, 0));
+    assert!(leaks("MPI_Init", 0, 0), "the program never cleaned up");
+    assert!(leaks("MPI_Type_dup", 100, 200), "it freed only some of the results");
 }
 
 #[test]
@@ -272,6 +318,13 @@ fn tiny_calls_count_unless_they_are_requests_and_replies() {
         250_000,
     );
     run.read(MAIN, IoKind::Other, "eventfd", 50_000, 400_000);
+    run.write(MAIN, IoKind::File, "(others)", 50_000, 400_000).read(
+        MAIN,
+        IoKind::Network,
+        "(others)",
+        50_000,
+        400_000,
+    );
     let expected = "small-io: 50,000 writes to /log\\x1b moved 8 B each on average, at 500k calls a second. A buffer \
                     would save most of them.";
     assert_eq!(sentences(run), [expected]);
