@@ -115,6 +115,21 @@ fn a_debug_folder_names_frames_after_the_program_is_gone() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
+fn a_debug_file_that_only_the_programs_mount_namespace_has() {
+    let folder = Folder::new();
+    let main = "\n#include <unistd.h>\nint main(void) { usleep(300000); return !exported(); }";
+    folder.compile_with("prog.c", &format!("{LIBRARY}{main}"), "-fno-inline");
+    folder.sh("mkdir image inside
+        objcopy --only-keep-debug prog image/names
+        objcopy -S --add-gnu-debuglink=image/names prog image/prog
+        rm prog");
+    // Its stacks are first read when it has ended, and its namespace with it.
+    let script = "mount -t tmpfs none inside && cp image/* inside && exec inside/prog";
+    assert_named(&folder.record_with(&["--interval", "10s"], &["unshare", "-rm", "sh", "-c", script]).1);
+}
+
+#[test]
 fn a_later_build_names_nothing() {
     let folder = stripped_program();
     folder.record(&["./prog"]);

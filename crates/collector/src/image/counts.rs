@@ -43,7 +43,7 @@ impl Counts {
         context: &mut Context,
     ) -> Self {
         Self {
-            sites: Sites::default(),
+            sites: Sites::new(identity.pid),
             threads: Threads::new(identity, baseline, is_recorded, context),
             descriptors: Descriptors::default(),
             heap: Heap::default(),

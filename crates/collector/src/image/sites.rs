@@ -9,6 +9,7 @@ use heaplapse_format::{Location, LocationId, ModuleId, Stack, StackId};
 use heaplapse_shm::note::{CUT_FRAME, FIRST_FRAME, GENERATED_FRAME, MAX_FRAMES, Note};
 use heaplapse_shm::slot::{EMPTY_SITE, MAX_SITES, MERGED_SITE};
 use heaplapse_shm::view::Corrupt;
+use heaplapse_symbols::Root;
 use rustc_hash::FxHashMap;
 
 use crate::context::Context;
@@ -53,9 +54,15 @@ pub(crate) struct Sites {
     /// By the key and path that the recorder gave.
     modules: FxHashMap<(u64, Vec<u8>), Use>,
     warned_of: Vec<Flaw>,
+    /// Where its debug files may be. Taken at its start, since its notes may be read only after its end.
+    first_root: Option<Arc<Root>>,
 }
 
 impl Sites {
+    pub(crate) fn new(pid: Pid) -> Self {
+        Self { first_root: Root::of_process(pid.get()), ..Self::default() }
+    }
+
     pub(crate) fn define(
         &mut self,
         lane: usize,
@@ -72,7 +79,7 @@ impl Sites {
                 let used = self
                     .modules
                     .entry((key, path.to_vec()))
-                    .or_insert_with(|| acquire(key, path, pid, context));
+                    .or_insert_with(|| acquire(key, path, pid, self.first_root.as_ref(), context));
                 lane.modules.push(used.id);
             }
             Note::Frame { module, address } => {
@@ -126,11 +133,12 @@ impl Sites {
 }
 
 /// `key` is 0 where the recorder could not open the file.
-fn acquire(key: u64, path: &[u8], pid: Pid, context: &mut Context) -> Use {
+fn acquire(key: u64, path: &[u8], pid: Pid, first_root: Option<&Arc<Root>>, context: &mut Context) -> Use {
     let (key, path) = ((key != 0).then_some(key), Path::new(OsStr::from_bytes(path)));
     let file =
         key.and_then(|key| context.files.file(key)).or_else(|| files::find(key, path, pid).map(Arc::new));
-    context.sink.catalog.acquire(key, path, file, &mut context.sink.records)
+    let root = || Root::of_process(pid.get()).or_else(|| first_root.cloned());
+    context.sink.catalog.acquire(key, path, file, root, &mut context.sink.records)
 }
 
 impl Lane {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use heaplapse_format::{Location, LocationId, Module, ModuleId, Record, Stack, StackId};
-use heaplapse_symbols::build_id_of;
+use heaplapse_symbols::{Root, build_id_of};
 use heaplapse_text as text;
 use rustc_hash::FxHashMap;
 
@@ -54,6 +54,7 @@ impl Catalog {
         key: Option<u64>,
         path: &Path,
         file: Option<Arc<File>>,
+        root: impl FnOnce() -> Option<Arc<Root>>,
         records: &mut Records,
     ) -> Use {
         let key = key.or_else(|| key_of(file.as_ref()?));
@@ -67,7 +68,7 @@ impl Catalog {
         let known = &mut self.modules[id.index()];
         known.users += 1;
         if known.users == 1 {
-            self.symbolizer.add_module(id, known.module.clone(), file);
+            self.symbolizer.add_module(id, known.module.clone(), file, root());
         }
         Use { id }
     }

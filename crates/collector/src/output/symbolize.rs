@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use heaplapse_format::{LocationId, Module, ModuleId, Names, Record};
-use heaplapse_symbols::{Debuginfod, ModuleSymbols, STACK_BYTES, Search};
+use heaplapse_symbols::{Debuginfod, ModuleSymbols, Root, STACK_BYTES, Search};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::probes::files::key_of;
@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub(crate) type Request = (LocationId, ModuleId, u64);
 
 enum Job {
-    Load(ModuleId),
+    Load(ModuleId, Option<Arc<Root>>),
     Name(Vec<Request>),
     Release(ModuleId),
 }
@@ -78,14 +78,20 @@ impl Symbolizer {
     }
 
     /// Without `file`, names can only come from a debug file that is found by build id.
-    pub(crate) fn add_module(&self, id: ModuleId, module: Module, file: Option<Arc<File>>) {
+    pub(crate) fn add_module(
+        &self,
+        id: ModuleId,
+        module: Module,
+        file: Option<Arc<File>>,
+        root: Option<Arc<Root>>,
+    ) {
         {
             let mut arrivals = lock(&self.shared.arrivals);
             if file.is_some() || !arrivals.contains_key(&id) {
                 arrivals.insert(id, Arrival { key: file.as_deref().and_then(key_of), module, file });
             }
         }
-        self.send(Job::Load(id));
+        self.send(Job::Load(id, root));
     }
 
     pub(crate) fn request(&self, requests: Vec<Request>) {
@@ -159,13 +165,18 @@ impl Worker {
 
     fn run(&mut self, job: Job) {
         match job {
-            Job::Load(id) => self.load(id),
+            Job::Load(id, root) => {
+                self.load(id);
+                self.modules.entry(id).and_modify(|module| module.set_root(root));
+            }
             Job::Name(mut requests) => {
                 // In this order each compilation unit is parsed once, even if caches are dropped.
                 requests.sort_unstable_by_key(|&(_, module, address)| (module, address));
                 requests.chunk_by(|a, b| a.1 == b.1).for_each(|requests| self.name(requests[0].1, requests));
             }
             Job::Release(id) => {
+                // A root that is held keeps a container's file systems mounted.
+                self.modules.entry(id).and_modify(|module| module.set_root(None));
                 self.released.retain(|&other| other != id);
                 self.released.push_back(id);
                 for oldest in self.released.drain(..self.released.len().saturating_sub(RELEASED_KEPT)) {
@@ -232,7 +243,7 @@ mod tests {
         let symbolizer = Symbolizer::spawn(Vec::new());
         let module = program(folder.path());
         let file = File::open(&module.path).unwrap();
-        symbolizer.add_module(ModuleId(0), module, Some(Arc::new(file)));
+        symbolizer.add_module(ModuleId(0), module, Some(Arc::new(file)), None);
         drop(folder);
         symbolizer.request(vec![(LocationId(7), ModuleId(0), ONLY)]);
         symbolizer.release(ModuleId(0));
@@ -245,7 +256,12 @@ mod tests {
     fn a_module_is_warned_about_once_and_only_for_nameless_frames() {
         let symbolizer = Symbolizer::spawn(Vec::new());
         for (id, path) in [(0, "/gone/used.so"), (1, "/gone/unused.so"), (0, "/gone/used.so")] {
-            symbolizer.add_module(ModuleId(id), Module { path: path.into(), build_id: vec![1, 2] }, None);
+            symbolizer.add_module(
+                ModuleId(id),
+                Module { path: path.into(), build_id: vec![1, 2] },
+                None,
+                None,
+            );
             symbolizer.request(vec![(LocationId(id), ModuleId(0), 0x1000)]);
         }
         let records = symbolizer.finish(|_, _| true);

@@ -19,7 +19,6 @@ pub(super) struct Context {
 
 impl Context {
     /// `split` is the rest of `unit`, where that is a skeleton.
-    #[expect(clippy::arc_with_non_send_sync, reason = "gimli links sections by `Arc`")]
     pub(super) fn new(unit: &Unit, split: Option<&Unit>) -> Option<Self> {
         let context = addr2line::Context::from_dwarf(alone(unit)?).ok()?;
         Some(Self { context, split: split.and_then(alone).map(Arc::new) })

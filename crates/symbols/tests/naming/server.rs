@@ -16,11 +16,12 @@ impl<T: Read + Write + Send> Client for T {}
 impl Server {
     /// Gives these answers in turn, and the last from then on.
     pub(crate) fn answering(answers: &[Vec<u8>]) -> Self {
-        let (mut answers, last) = (answers.to_vec().into_iter(), answers.last().unwrap().clone());
+        let (answers, mut next) = (answers.to_vec(), 0);
         Self::start(
             |client| Box::new(client),
             move |client| {
-                let _ = client.write_all(&answers.next().unwrap_or(last.clone()));
+                let _ = client.write_all(&answers[next]);
+                next = (next + 1).min(answers.len() - 1);
             },
         )
     }
