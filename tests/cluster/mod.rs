@@ -5,3 +5,4 @@ mod mpi;
 mod namespace;
 mod slurm;
 mod spark;
+mod srun_forms;

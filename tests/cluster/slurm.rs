@@ -1,4 +1,4 @@
-//! The SPANK plugin, in a real Slurm cluster of one node. Jobs are submitted by the user `nobody`.
+//! The SPANK plugin, in a real Slurm cluster on one host. Jobs are submitted by the user `nobody`.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -20,44 +20,53 @@ const TASK: &str = r#"
         if (argc > 1 && fclose(fopen(argv[1], "w")) == 0) pause();
     }"#;
 
+pub(super) static SLURM_VERSION: LazyLock<String> =
+    LazyLock::new(|| Folder::new().sh("/usr/sbin/slurmd --version"));
+
 /// Cargo builds no `cdylib` for another package's tests.
 static PLUGIN: LazyLock<String> = LazyLock::new(|| {
     let target = Path::new(HEAPLAPSE).ancestors().nth(2).unwrap();
     let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.env("SLURM_VERSION", &*SLURM_VERSION);
     cargo.args(["build", "--package", "heaplapse-spank", "--target-dir"]).arg(target);
     assert!(cargo.current_dir(project_path("")).status().unwrap().success());
     target.join("debug/libheaplapse_spank.so").display().to_string()
 });
 
-struct Cluster(Namespace);
+pub(super) struct Cluster(Namespace);
 
 impl Cluster {
-    fn start() -> Self {
+    pub(super) fn start() -> Self {
+        Self::start_after("")
+    }
+
+    /// `setup` runs in the same shell as the script that starts the cluster.
+    pub(super) fn start_after(setup: &str) -> Self {
         let cluster = Self(Namespace::new());
         cluster.folder().compile("task.c", TASK);
         cluster.folder().command("cp", &[&PLUGIN, "bin/plugin.so"]).run().success();
         cluster.configure("");
-        cluster.0.run(include_str!("start-slurm.sh")).success();
+        cluster.0.run(&[setup, include_str!("start-slurm.sh")].join("\n")).success();
         cluster
     }
 
-    fn folder(&self) -> &Folder {
+    pub(super) fn folder(&self) -> &Folder {
         &self.0.folder
     }
 
     /// Slurm reads plugstack.conf anew for every step.
-    fn configure(&self, arguments: &str) {
+    pub(super) fn configure(&self, arguments: &str) {
         let line = format!("optional $PWD/bin/plugin.so heaplapse=$PWD/bin/heaplapse {arguments}");
         self.folder().sh(&format!("echo {line} >plugstack.conf"));
     }
 
-    fn script(&self, name: &str, body: &str) {
+    pub(super) fn script(&self, name: &str, body: &str) {
         self.folder().write(name, format!("#!/bin/bash\n{body}\n"));
         self.folder().sh(&format!("chmod 755 {name}"));
     }
 
     #[track_caller]
-    fn run(&self, commands: &str) -> Finished {
+    pub(super) fn run(&self, commands: &str) -> Finished {
         self.folder().write("commands", commands);
         self.0.run(
             "env --ignore-environment SLURM_CONF=$PWD/slurm.conf PATH=$PWD/bin:/usr/bin:/bin \
@@ -66,7 +75,7 @@ impl Cluster {
     }
 
     /// Each file of a folder, in order of name.
-    fn reports(&self, folder: &str) -> Vec<Report> {
+    pub(super) fn reports(&self, folder: &str) -> Vec<Report> {
         let names = self.folder().sh(&format!("ls {folder}/*.lapse"));
         names.lines().map(|name| self.folder().report(&[name])).collect()
     }

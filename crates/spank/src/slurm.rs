@@ -3,9 +3,10 @@
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 
 use crate::options::{self, FLAGS, Site};
-use crate::{submit, task};
+use crate::{container, submit, task};
 
 #[unsafe(export_name = "plugin_name")]
 static NAME: [u8; 10] = *b"heaplapse\0";
@@ -45,7 +46,7 @@ struct SpankOption {
     help: *const c_char,
     has_value: c_int,
     id: c_int,
-    callback: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
+    callback: Option<unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int>,
 }
 
 const CONTEXT_SRUN: c_int = 1;
@@ -63,6 +64,21 @@ unsafe extern "C" {
     fn spank_option_register(handle: Handle, option: *const SpankOption) -> c_int;
     fn spank_get_item(handle: Handle, item: c_int, ...) -> c_int;
     fn spank_setenv(handle: Handle, name: *const c_char, value: *const c_char, replace: c_int) -> c_int;
+    fn spank_option_getopt(handle: Handle, option: *const SpankOption, value: *mut *const c_char) -> c_int;
+    /// Slurm's strings come from an allocator of its own, and it may grow or free a command's words.
+    fn slurm_xstrdup(text: *const c_char) -> *const c_char;
+}
+
+type Prepend = unsafe extern "C" fn(Handle, c_int, *const *const c_char) -> c_int;
+
+/// Older releases lack it, and would not load a plugin that links to it.
+static PREPEND: LazyLock<Option<Prepend>> = LazyLock::new(|| {
+    // SAFETY: the name is a C string, and its symbol is null or has this type in spank.h.
+    unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"spank_prepend_task_argv".as_ptr())) }
+});
+
+pub(crate) fn can_prepend() -> bool {
+    PREPEND.is_some()
 }
 
 /// A fault of ours must never fail a job.
@@ -98,6 +114,8 @@ unsafe extern "C" fn slurm_spank_init(handle: Handle, _: c_int, _: *const *const
             return;
         }
         crate::timing::loaded();
+        // The loader's lock may be held across Slurm's fork.
+        LazyLock::force(&PREPEND);
         for (id, flag) in (0..).zip(&FLAGS) {
             let option = SpankOption {
                 name: flag.name.as_ptr(),
@@ -105,7 +123,7 @@ unsafe extern "C" fn slurm_spank_init(handle: Handle, _: c_int, _: *const *const
                 help: flag.help.as_ptr(),
                 has_value: if flag.value_is_optional { 2 } else { 1 },
                 id,
-                callback: option_given,
+                callback: Some(option_given),
             };
             // SAFETY: the handle is Slurm's, and Slurm copies the option.
             unsafe { spank_option_register(handle, &option) };
@@ -145,9 +163,15 @@ unsafe extern "C" fn slurm_spank_init_post_opt(_: Handle, _: c_int, _: *const *c
 unsafe extern "C" fn slurm_spank_local_user_init(handle: Handle, _: c_int, _: *const *const c_char) -> c_int {
     shielded(|| {
         if let (Some(_), Some(job)) = (options::given(), number(handle, ITEM_JOB)) {
-            submit::launch(job, &Submitter(()));
+            submit::launch(job, &command(handle), &Submitter(()));
         }
     })
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+unsafe extern "C" fn slurm_spank_task_init_privileged(_: Handle, _: c_int, _: *const *const c_char) -> c_int {
+    shielded(container::note_mounts)
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -168,6 +192,19 @@ fn number(handle: Handle, item: c_int) -> Option<u32> {
     let mut value = 0u32;
     // SAFETY: the handle is Slurm's, and the items that callers name are 32-bit numbers.
     (unsafe { spank_get_item(handle, item, &raw mut value) } == 0).then_some(value)
+}
+
+/// Slurm's own array of the step's words, and their number.
+fn command_slots(handle: Handle) -> Option<(*mut *const c_char, usize)> {
+    let (mut count, mut words): (c_int, *mut *const c_char) = (0, std::ptr::null_mut());
+    // SAFETY: the item is a count and an array.
+    let status = unsafe { spank_get_item(handle, ITEM_ARGV, &raw mut count, &raw mut words) };
+    (status == 0 && count > 0 && !words.is_null()).then_some((words, count as usize))
+}
+
+fn command(handle: Handle) -> Vec<OsString> {
+    // SAFETY: each slot holds a C string or null.
+    command_slots(handle).map(|(words, count)| unsafe { strings(words, count) }).unwrap_or_default()
 }
 
 /// The submitting command, whose environment Slurm hands on to the job.
@@ -196,7 +233,17 @@ impl Task {
     pub(crate) fn runs_as_its_user(&self) -> bool {
         // SAFETY: both calls only read the process's ids.
         let ids = unsafe { [libc::getuid(), libc::geteuid()] };
-        number(self.0, ITEM_UID).is_some_and(|user| ids == [user; 2])
+        let is_user = |user| ids == [user; 2] || ids.map(container::outer_user) == [Some(user); 2];
+        number(self.0, ITEM_UID).is_some_and(is_user)
+    }
+
+    /// Whether the job has this flag, which takes a value, of any plugin.
+    pub(crate) fn has_flag(&self, name: &'static CStr) -> bool {
+        let (name, none) = (name.as_ptr(), c"".as_ptr());
+        let option = SpankOption { name, value_name: none, help: none, has_value: 1, id: 0, callback: None };
+        let mut value = std::ptr::null();
+        // SAFETY: the handle is Slurm's, and Slurm copies the option.
+        unsafe { spank_option_getopt(self.0, &option, &raw mut value) == 0 }
     }
 
     pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
@@ -224,24 +271,24 @@ impl Task {
         unsafe { spank_setenv(self.0, name.as_ptr(), value.as_ptr(), 1) == 0 }
     }
 
-    /// Slurm's own pointer to the first word of the task's command.
-    fn program_slot(&self) -> Option<*mut *const c_char> {
-        let (mut count, mut words): (c_int, *mut *const c_char) = (0, std::ptr::null_mut());
-        // SAFETY: the item is a count and an array.
-        let status = unsafe { spank_get_item(self.0, ITEM_ARGV, &raw mut count, &raw mut words) };
-        (status == 0 && count > 0 && !words.is_null()).then_some(words)
-    }
-
+    /// Under `--multi-prog` it is the file of programs, and replacing it changes nothing.
     pub(crate) fn program(&self) -> Option<OsString> {
-        // SAFETY: the slot holds a C string or null.
-        unsafe { strings(self.program_slot()?, 1) }.pop()
+        command(self.0).into_iter().next()
     }
 
     pub(crate) fn replace_program(&self, program: &OsStr) {
-        if let Some(slot) = self.program_slot() {
-            // SAFETY: the array is this forked child's own copy, and the new string is never freed.
-            unsafe { *slot = c_string(program).into_raw() };
+        if let Some((words, _)) = command_slots(self.0) {
+            // SAFETY: the array is this forked child's own copy, and Slurm owns the new string.
+            unsafe { *words = slurm_xstrdup(c_string(program).as_ptr()) };
         }
+    }
+
+    /// Puts `words` before the task's command. Returns whether Slurm took them.
+    pub(crate) fn prepend(&self, words: &[OsString]) -> bool {
+        let words: Vec<CString> = words.iter().map(|word| c_string(word)).collect();
+        let words: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).collect();
+        // SAFETY: the handle is Slurm's, and Slurm copies this many strings.
+        PREPEND.is_some_and(|prepend| unsafe { prepend(self.0, words.len() as c_int, words.as_ptr()) } == 0)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The plugin's work in srun, sbatch and salloc: note what only the submitting side knows.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::{env, fs};
 
 use crate::options::Values;
-use crate::slurm::{Submitter, say};
+use crate::slurm::{Submitter, can_prepend, say};
 use crate::timing::{self, LAUNCHED, QUEUE_WAIT, SUBMITTED};
 
 /// The folder as it was typed, and where that was. A script may `cd` before its srun inherits the flag.
@@ -18,9 +18,6 @@ pub(crate) fn new_job(request: &Values, submitter: &Submitter) {
 }
 
 pub(crate) fn srun(request: &Values, submitter: &Submitter) {
-    if env::args_os().any(|word| word == "--multi-prog") {
-        say("--multi-prog tasks are not profiled: put `heaplapse record -o FOLDER/ --` on each line instead");
-    }
     if env::var_os("SLURM_JOB_ID").is_none() && !env::args_os().any(names_a_job) {
         return new_job(request, submitter);
     }
@@ -32,7 +29,12 @@ pub(crate) fn srun(request: &Values, submitter: &Submitter) {
 }
 
 /// Called once srun has its nodes, just before it sends them the step.
-pub(crate) fn launch(job: u32, submitter: &Submitter) {
+pub(crate) fn launch(job: u32, command: &[OsString], submitter: &Submitter) {
+    if !can_prepend() && is_multi_prog(command) {
+        say(
+            "this Slurm's --multi-prog tasks are not profiled: put `heaplapse record -o FOLDER/ --` on each line",
+        );
+    }
     let wait = timing::wait_of(job, env::var_os(QUEUE_WAIT))
         .or_else(|| Some(timing::now() - timing::moment(env::var_os(SUBMITTED))?))
         .or_else(|| timing::wait_by_controller(job, env::vars_os().collect()));
@@ -40,6 +42,13 @@ pub(crate) fn launch(job: u32, submitter: &Submitter) {
         submitter.set(QUEUE_WAIT, timing::wait_variable(job, wait));
     }
     submitter.set(LAUNCHED, timing::now().to_string());
+}
+
+/// However the flag was abbreviated, srun has put the file's text after its name.
+fn is_multi_prog(command: &[OsString]) -> bool {
+    let [file, text, ..] = command else { return false };
+    fs::metadata(file).is_ok_and(|file| file.is_file() && file.len() == text.len() as u64)
+        && fs::read(file).is_ok_and(|bytes| bytes == text.as_encoded_bytes())
 }
 
 fn names_a_job(word: OsString) -> bool {

@@ -1,16 +1,17 @@
 //! The plugin's work on a node: have Slurm start `heaplapse task` in place of the task's program.
 //!
 //! Calling `exec` from here would skip what Slurm still has to do: other plugins, task prologs,
-//! `TMPDIR` and the user's limits. So only the command's first word is replaced, and the words that
-//! belong after it travel in a variable, which `heaplapse` reads and removes.
+//! `TMPDIR` and the user's limits. So words are put before the command. Where Slurm has no call for
+//! that, its first word is replaced, and the others travel in a variable that `heaplapse` reads and removes.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::container;
 use crate::options::{self, Site, Values};
-use crate::slurm::{Task, say};
+use crate::slurm::{Task, can_prepend, say};
 use crate::submit::{self, FOLDER, FOLDER_BASE};
 use crate::timing::{self, LAUNCHED, QUEUE_WAIT, SUBMITTED};
 
@@ -51,15 +52,38 @@ fn wrap(task: &Task, batch: bool, request: &Values, site: &Site) -> Result<(), S
     if !task.runs_as_its_user() {
         return Err("Slurm has not yet become the job's user".into());
     }
-    let program = task.program().ok_or("it has no command")?;
+    container::check_none_follows(task)?;
+    let program = completed(task.program().ok_or("it has no command")?, task)?;
     let heaplapse = marked(Path::new(&site.values["heaplapse"]))?;
     try_out(Path::new(&site.values["heaplapse"]), task)?;
 
     let mut values = site.values.clone();
     values.extend(request.clone().into_iter().filter(|(_, value)| !value.is_empty()));
-    let mut words: Vec<OsString> = vec![heaplapse.clone(), "task".into()];
+    let folder = folder(task, request, &values["folder"]);
+    container::check_outlives(&folder)?;
+    let mut words = vec![heaplapse];
+    words.extend(arguments(task, batch, &folder, &values));
+
+    if can_prepend() {
+        task.replace_program(&program);
+        return if task.prepend(&words) { Ok(()) } else { Err("Slurm refused to change its command".into()) };
+    }
+    words.push(program);
+    if words.iter().any(|word| word.as_bytes().contains(&b'\n')) {
+        return Err("its program or folder has a line break in its name".into());
+    }
+    if !task.set(WORDS, &words.join("\n".as_ref())) {
+        return Err("Slurm refused to set a variable".into());
+    }
+    task.replace_program(&words[0]);
+    Ok(())
+}
+
+/// What goes between `heaplapse` and the task's command.
+fn arguments(task: &Task, batch: bool, folder: &Path, values: &Values) -> Vec<OsString> {
+    let mut words: Vec<OsString> = vec!["task".into()];
     let mut flag = |name: &str, value: &OsStr| words.push([name.as_ref(), value].join("=".as_ref()));
-    flag("--folder", folder(task, request, &values["folder"]).as_os_str());
+    flag("--folder", folder.as_os_str());
     for (key, name) in PASSED_ON {
         if let Some(value) = values.get(key) {
             flag(name, value);
@@ -74,16 +98,21 @@ fn wrap(task: &Task, batch: bool, request: &Values, site: &Site) -> Result<(), S
     if batch {
         flag("--with=--label", "step=batch".as_ref());
     }
-    words.extend(["--".into(), program]);
+    words.push("--".into());
+    words
+}
 
-    if words.iter().any(|word| word.as_bytes().contains(&b'\n')) {
-        return Err("its program or folder has a line break in its name".into());
+/// After `--bcast` to a folder, Slurm adds the copy's name at the last moment, and only to the first word.
+fn completed(mut program: OsString, task: &Task) -> Result<OsString, String> {
+    if program.as_bytes().ends_with(b"/") {
+        let (job, step) = task.job().zip(task.step()).unwrap_or_default();
+        program.push(format!("slurm_bcast_{job}.{step}_"));
+        program.push(task.get("SLURMD_NODENAME").unwrap_or_default());
+        if !Path::new(&program).exists() {
+            return Err(format!("--bcast left no {}", program.display()));
+        }
     }
-    if !task.set(WORDS, &words.join("\n".as_ref())) {
-        return Err("Slurm refused to set a variable".into());
-    }
-    task.replace_program(&heaplapse);
-    Ok(())
+    Ok(program)
 }
 
 /// The same file, spelled as nobody types it: a task prolog sees [`WORDS`] too, and may run heaplapse.

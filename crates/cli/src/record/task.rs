@@ -120,7 +120,7 @@ fn hand_over(args: &Args, recording: &Path) {
 fn as_slurm_finds(program: &OsStr) -> OsString {
     let on_path = || {
         env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .any(|folder| folder.join(program).is_file())
+            .any(|folder| folder != Path::new("") && folder.join(program).is_file())
     };
     let is_only_here = !program.as_bytes().contains(&b'/') && Path::new(program).is_file() && !on_path();
     if is_only_here { Path::new(".").join(program).into() } else { program.into() }
