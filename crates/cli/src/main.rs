@@ -50,6 +50,8 @@ enum Command {
     Spark(record::spark::Args),
     #[command(hide = true)]
     Task(record::task::Args),
+    #[command(hide = true)]
+    StandIn(record::last_resort::Args),
     /// Sum up many runs: what is normal, what is odd, and how much to ask a scheduler for
     Stats(stats::Args),
     /// Record a built-in sample with a slow leak, and open it
@@ -73,6 +75,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stats(args) => stats::run(args),
         Command::Merge(args) => merge::run(args),
         Command::Spark(args) => Ok(record::spark::run(args)),
+        Command::StandIn(args) => Ok(record::last_resort::run(args)),
         Command::Task(args) => Ok(record::task::run(args)),
     }
 }

@@ -51,13 +51,18 @@ impl Program {
         Self { pid, command, obstacle: None }
     }
 
+    /// As a recorder sends it: each word ends in a zero.
+    fn command_line(&self) -> Vec<u8> {
+        self.command.iter().flat_map(|word| [word.as_encoded_bytes(), &[0]].concat()).collect()
+    }
+
     /// What is known of it until its recorder is heard.
     fn arrival(&self, clock: Clock) -> io::Result<Arrival> {
         Ok(Arrival {
             pid: Pid::new(self.pid.into()).ok_or(io::ErrorKind::InvalidInput)?,
             parent_pid: None,
             at_ns: clock.start_ns,
-            command: self.command.iter().flat_map(|word| [word.as_encoded_bytes(), &[0]].concat()).collect(),
+            command: self.command_line(),
             pidfd: None,
             kind: Kind::Unseen(self.obstacle.unwrap_or(Obstacle::NeverLoaded)),
         })
@@ -262,9 +267,9 @@ fn header(options: &Options, clock: Clock, program: &Program) -> io::Result<Head
     Ok(Header {
         id: inbox::random()?,
         sources: Vec::new(),
-        command: program.command.iter().map(|word| text::from_bytes(word.as_encoded_bytes())).collect(),
+        command: options.arguments.words(&program.command_line()),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        labels: options.labels.clone(),
+        labels: options.arguments.labels(&options.labels),
         start_unix_ns: clock.start_unix_ns,
         interval_ns: options.interval.as_nanos() as u64,
         mode: options.mode,

@@ -15,6 +15,7 @@
 //! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
 //! | `probes` | What is learnt of a process from outside: /proc, pidfds, its files, hardware counters |
 //! | `protocol` | Reading shared memory while it is being written |
+//! | `secrets` | What the file holds of command lines and labels |
 
 mod clock;
 mod collector;
@@ -26,7 +27,10 @@ mod options;
 mod output;
 mod probes;
 mod protocol;
+mod secrets;
 mod system;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod warnings;
 
@@ -35,4 +39,6 @@ pub use self::collector::{Collected, Collector, Program};
 pub use self::ids::exit_of;
 pub use self::inbox::Inbox;
 pub use self::options::Options;
+pub use self::output::symbolize::give_up_if_naming;
 pub use self::probes::procfs::name_of;
+pub use self::secrets::Arguments;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use heaplapse_format::{Labels, Measured, Mode};
 
+use crate::secrets::Arguments;
+
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
@@ -17,6 +19,7 @@ pub struct Options {
     pub follow: bool,
     /// In each process, stacks beyond this many are merged into one.
     pub max_stacks: u32,
+    pub arguments: Arguments,
     pub labels: Labels,
     pub debug_dirs: Vec<PathBuf>,
 }
@@ -30,6 +33,7 @@ impl Default for Options {
             io_paths: Vec::new(),
             follow: true,
             max_stacks: 4_000_000,
+            arguments: Arguments::default(),
             labels: Labels::new(),
             debug_dirs: Vec::new(),
         }

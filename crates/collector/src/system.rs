@@ -42,13 +42,14 @@ pub(crate) fn cpu_time_ns(pid: Pid) -> Option<u64> {
 /// Counts an event in the user code of a process's first thread and of the threads made from now on.
 /// A read gives the count, the time enabled and the time running.
 pub(crate) fn open_perf_counter(pid: Pid, kind: u32, config: u64) -> io::Result<File> {
-    let mut attributes = perf::perf_event_attr::default();
-    // The first version has all that is set here, and every kernel takes it.
-    attributes.size = perf::PERF_ATTR_SIZE_VER0;
-    attributes.type_ = kind;
-    attributes.config = config;
-    attributes.read_format =
-        (perf::PERF_FORMAT_TOTAL_TIME_ENABLED | perf::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+    let mut attributes = perf::perf_event_attr {
+        // The first version has all that is set here, and every kernel takes it.
+        size: perf::PERF_ATTR_SIZE_VER0,
+        type_: kind,
+        config,
+        read_format: (perf::PERF_FORMAT_TOTAL_TIME_ENABLED | perf::PERF_FORMAT_TOTAL_TIME_RUNNING).into(),
+        ..Default::default()
+    };
     attributes.set_inherit(1);
     attributes.set_inherit_thread(1);
     attributes.set_exclude_kernel(1);

@@ -232,9 +232,15 @@ pub(crate) fn no_descriptors_for_counters() -> Warning {
     Warning::new(Kind::Limit, message)
 }
 
-pub(crate) fn naming_cut_short(frames: usize) -> Warning {
+pub(crate) fn naming_cut_short(frames: usize, lacked_memory: bool) -> Warning {
+    let cause = if lacked_memory { " for lack of memory" } else { "" };
     let message = format!(
-        "naming was cut short with {frames} frames to go. To name them, pass --debug-dir with the program's folder to `report` or `view`"
+        "naming was cut short{cause} with {frames} frames to go. To name them, pass --debug-dir with the program's folder to `report` or `view`"
     );
     Warning::new(Kind::NoSymbols, message)
+}
+
+pub(crate) fn hidden_in_proc() -> Warning {
+    let message = "`record` may not read some processes in /proc, so their resident memory and threads were not sampled while they ran. Mount /proc without hidepid, or record as their user";
+    Warning::new(Kind::Resident, message)
 }

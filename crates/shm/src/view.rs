@@ -59,8 +59,9 @@ impl Cursor {
         if self.block == 0 {
             self.block = log.first.load(Acquire);
         }
-        // A writer that keeps pace, or a loop in the list, must not hold the reader for ever.
-        for _ in 0..=view.0.len() * 8 / size_of::<Block>() {
+        let mut landmark = self.block;
+        // A writer that keeps pace must not hold the reader for ever.
+        for step in 0..=view.0.len() * 8 / size_of::<Block>() {
             let Some(block) = view.at::<Block>(self.block).filter(|_| self.block != 0) else { break };
             let next = block.next.load(Acquire);
             let unread = block.words.get(self.position..block.used.load(Acquire) as usize).ok_or(Corrupt)?;
@@ -68,6 +69,13 @@ impl Cursor {
             self.position += taken;
             if taken < unread.len() || next == 0 {
                 break;
+            }
+            // A block is used again only after it has been released, so this is a loop. Brent's method finds it.
+            if next == landmark {
+                return Err(Corrupt);
+            }
+            if (step + 1).is_power_of_two() {
+                landmark = next;
             }
             self = Self { block: next, position: 0, released: self.released + 1 };
         }

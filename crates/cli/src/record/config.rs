@@ -32,6 +32,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| values::parse_io_path(&it.path()?))?)),
     ("debug-dir", |args, value| set(&mut args.debug_dirs, value.each(|it| parse_folder(&it.path()?))?)),
     ("quiet", |args, value| set(&mut args.quiet, value.switch()?)),
+    ("keep-arguments", |args, value| set(&mut args.keep_arguments, value.switch()?)),
+    ("arguments", |args, value| set(&mut args.no_arguments, !value.switch()?)),
     ("follow", |args, value| set(&mut args.no_follow, !value.switch()?)),
     ("io", |args, value| set(&mut args.no_io, !value.switch()?)),
     ("mappings", |args, value| set(&mut args.no_mappings, !value.switch()?)),
@@ -39,7 +41,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("waits", |args, value| set(&mut args.no_waits, !value.switch()?)),
     ("hardware-counters", |args, value| set(&mut args.no_hardware_counters, !value.switch()?)),
 ];
-const NEGATABLE: [&str; 6] = ["follow", "io", "mappings", "vitals", "waits", "hardware-counters"];
+const NEGATABLE: [&str; 7] =
+    ["arguments", "follow", "io", "mappings", "vitals", "waits", "hardware-counters"];
 /// These may be written in the plural.
 const LISTS: [&str; 3] = ["label", "io-path", "debug-dir"];
 

@@ -1,7 +1,9 @@
 //! `heaplapse record`: runs a command with the recorder preloaded, and collects what it counts.
 
 mod config;
+mod custody;
 mod engine;
+pub(crate) mod last_resort;
 mod launch;
 mod library;
 mod naming;
@@ -14,6 +16,7 @@ mod settings;
 mod signals;
 mod site_scripts;
 pub(crate) mod spark;
+mod stream;
 mod summary;
 mod system;
 pub(crate) mod task;

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
-use heaplapse_collector::Options;
+use anyhow::{bail, ensure};
+use heaplapse_collector::{Arguments, Options};
 use heaplapse_format::{Measured, Mode};
 
 use super::settings::{Plan, Settings};
@@ -54,6 +54,14 @@ pub(crate) struct Args {
     /// Store a label with the recording; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub(super) labels: Vec<(String, String)>,
+
+    /// Record arguments and labels as they are, without masking what looks like a secret
+    #[arg(long, conflicts_with = "no_arguments")]
+    pub(super) keep_arguments: bool,
+
+    /// Record only each program's name, and none of its arguments
+    #[arg(long)]
+    pub(super) no_arguments: bool,
 
     /// Look for debug files below this folder too; repeatable
     #[arg(long = "debug-dir", value_name = "DIR", value_parser = parse_folder)]
@@ -116,6 +124,8 @@ impl Args {
             // Of two labels with one key, the later counts.
             labels: [file.labels, self.labels].concat(),
             debug_dirs: or(self.debug_dirs, file.debug_dirs),
+            keep_arguments: self.keep_arguments || file.keep_arguments && !self.no_arguments,
+            no_arguments: self.no_arguments || file.no_arguments && !self.keep_arguments,
             config: None,
             quiet: self.quiet || file.quiet,
             mode: self.mode.or(file.mode),
@@ -146,6 +156,12 @@ impl Args {
         options.io_paths = if self.no_io { Vec::new() } else { self.io_paths };
         options.follow = !self.no_follow;
         options.max_stacks = self.max_stacks.unwrap_or(options.max_stacks);
+        options.arguments = match (self.keep_arguments, self.no_arguments) {
+            (false, false) => Arguments::Masked,
+            (true, false) => Arguments::Kept,
+            (false, true) => Arguments::Dropped,
+            (true, true) => bail!("the config file has both keep-arguments and no-arguments; leave one out"),
+        };
         options.labels = self.labels.into_iter().collect();
         options.debug_dirs = self.debug_dirs;
         Ok(Settings {

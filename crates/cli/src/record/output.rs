@@ -23,6 +23,8 @@ const NAMING_LABELS: [(&str, &str); 6] = [
 /// A place that is known to be writable. Dropping it unopened leaves everything as it was.
 pub(crate) struct Output {
     path: PathBuf,
+    /// Behind links, unless they lead to an open descriptor.
+    pub(super) home: Option<PathBuf>,
     place: Place,
 }
 
@@ -106,7 +108,11 @@ impl Output {
             match fs::create_dir_all(folder).and_then(|()| File::create_new(&path)) {
                 Ok(file) => {
                     leftovers.file = Some(path.clone());
-                    return Ok(Self { path, place: Place::Reserved(file, leftovers) });
+                    return Ok(Self {
+                        home: Some(path.clone()),
+                        path,
+                        place: Place::Reserved(file, leftovers),
+                    });
                 }
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     if !folder.join(".").is_dir() {
@@ -129,7 +135,8 @@ impl Output {
         };
         let metadata = old.as_ref().map(File::metadata).transpose()?;
         let replaceable = metadata.as_ref().is_none_or(fs::Metadata::is_file);
-        let hidden = match heaplapse_export::behind_links(path).filter(|_| replaceable) {
+        let home = heaplapse_export::behind_links(path);
+        let hidden = match home.clone().filter(|_| replaceable) {
             Some(target) => hidden_beside(&target).map(|new| (new, target)),
             None => Err(ErrorKind::NotFound.into()),
         };
@@ -144,8 +151,13 @@ impl Output {
             (Err(_), Some(old)) => Place::Existing(old),
             (Err(error), None) => return Err(error),
         };
-        Ok(Self { path: path.into(), place })
+        Ok(Self { path: path.into(), home, place })
     }
+}
+
+/// A new file in a folder, with a name that is not taken.
+pub(super) fn create_in(folder: &Path, stem: &str) -> io::Result<(File, PathBuf)> {
+    Output::in_folder(folder, stem)?.open()
 }
 
 fn emptied(file: File) -> io::Result<File> {

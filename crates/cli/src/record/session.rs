@@ -1,18 +1,22 @@
 //! One recording from start to end: launch, collect until the tree has ended, finish the file.
 
-use std::io;
+use std::cell::RefCell;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
-use heaplapse_analysis::{Recording, text, units};
+use heaplapse_analysis::{text, units};
 use heaplapse_collector::{Clock, Collector, Inbox, Program, exit_of, name_of};
 use heaplapse_format::{Exit, Warning, WarningKind, parallel};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::custody::Custody;
+use super::last_resort::LastResort;
 use super::launch::{self, Launch};
 use super::library::Library;
 use super::naming::Progress;
@@ -20,6 +24,7 @@ use super::outcome::{Failure, Finished};
 use super::output::Output;
 use super::settings::Settings;
 use super::signals::Signals;
+use super::stream::Stream;
 use super::system::{self, ChildEvent};
 use super::tree::Tree;
 use super::{engine, summary};
@@ -46,7 +51,8 @@ pub(crate) enum Descriptors {
 pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Finished, Failure> {
     let launch = Launch::find(&settings.command)?;
     let mut options = settings.options.clone();
-    options.labels = engine::labels().into_iter().chain(options.labels).collect();
+    // Some go into the file's name, so they are masked here already.
+    options.labels = options.arguments.labels(&engine::labels().into_iter().chain(options.labels).collect());
     let output = Output::prepare(settings.output.as_deref(), &settings.command, &options.labels)?;
     let signals = Signals::hold().context("cannot take over signals")?;
     let library = Library::extract()?;
@@ -54,15 +60,18 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     let session = inbox.session(&options, system::PID_PLACEHOLDER);
     let (tree, clock) = (Tree::adopt_orphans(), Clock::start());
     let pid = launch.start(&settings.command, &library.path, &session, &signals.held)?;
+    let last_resort = LastResort::wait_for(pid);
     let mut program = Program::new(pid, settings.command.clone());
     program.obstacle = launch.obstacle;
 
     // Only now, so that the program has the limit that it would have had.
     let descriptor_limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
-    let started = match output.open() {
-        Ok((file, path)) => Collector::start(&options, inbox, clock, &program, Box::new(file))
-            .map(|collector| (collector, path)),
+    let signals = Rc::new(RefCell::new(signals));
+    let started = match Place::open(output, &signals, pid) {
+        Ok((place, out)) => {
+            Collector::start(&options, inbox, clock, &program, out).map(|collector| (collector, place))
+        }
         Err(error) => {
             inbox.dismiss();
             Err(error)
@@ -71,20 +80,9 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     if descriptors == Descriptors::Release {
         launch::release_descriptors();
     }
-    let mut session = Session { settings, signals, tree, clock, pid, exit: None, ended_ns: 0 };
+    let mut session = Session { settings, signals, last_resort, tree, clock, pid, exit: None, ended_ns: 0 };
     let path = match started {
-        Ok((collector, path)) => {
-            let has_summary = !settings.quiet && settings.series.is_none();
-            let (written, ahead) = session.record(collector, has_summary.then_some(&path));
-            if let Err(error) = &written {
-                failure::say(&format!("cannot write {}: {error}. The recording ends here", path.display()));
-                session.wait_for_program();
-            }
-            if has_summary {
-                summary::print(&path, ahead);
-            }
-            Some(path)
-        }
+        Ok((collector, place)) => session.record(collector, &place),
         Err(error) => {
             failure::say(&format!("cannot write the recording: {error}. The program runs on unrecorded"));
             session.wait_for_program();
@@ -92,16 +90,45 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
         }
     };
     let _ = setrlimit(Resource::Nofile, descriptor_limit);
-    Ok(Finished {
-        path,
-        exit: session.exit.unwrap_or(Exit::StillRunning),
-        interrupted: session.signals.finish(),
-    })
+    let interrupted = session.signals.borrow_mut().finish();
+    Ok(Finished { path, exit: session.exit(), interrupted })
+}
+
+/// Where the recording goes.
+struct Place {
+    path: PathBuf,
+    /// `None` for a pipe or a device.
+    custody: Option<Custody>,
+}
+
+impl Place {
+    fn open(
+        mut output: Output,
+        signals: &Rc<RefCell<Signals>>,
+        program: u32,
+    ) -> io::Result<(Self, Box<dyn Write>)> {
+        let home = output.home.take();
+        let (file, path) = output.open()?;
+        if !file.metadata()?.is_file() {
+            return Ok((
+                Self { path, custody: None },
+                Box::new(Stream::new(file, Rc::clone(signals), program)?),
+            ));
+        }
+        let custody = Custody::new(file, &path, home);
+        Ok((Self { path, custody: Some(custody.clone()) }, Box::new(custody)))
+    }
+
+    /// The path, if the recording can be read back there.
+    fn readable(&self) -> Option<&Path> {
+        self.custody.as_ref()?.is_in_place().then_some(&self.path)
+    }
 }
 
 struct Session<'a> {
     settings: &'a Settings,
-    signals: Signals,
+    signals: Rc<RefCell<Signals>>,
+    last_resort: LastResort,
     tree: Tree,
     clock: Clock,
     pid: u32,
@@ -111,28 +138,44 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// While it finishes the file, it reads `summarized` ahead for the summary.
-    fn record(
-        &mut self,
-        mut collector: Collector,
-        summarized: Option<&Path>,
-    ) -> (io::Result<()>, Option<Recording>) {
-        if let Err(error) = self.collect(&mut collector) {
-            collector.abandon();
-            return (Err(error), None);
+    /// Returns where the recording is, unless it is lost.
+    fn record(&mut self, mut collector: Collector, place: &Place) -> Option<PathBuf> {
+        let has_summary = !self.settings.quiet && self.settings.series.is_none();
+        let (written, ahead) = match self.collect(&mut collector) {
+            Ok(()) => {
+                let reads_ahead = has_summary && READ_AHEAD_BYTES.contains(&collector.bytes_written());
+                let path = place.readable().filter(|_| reads_ahead);
+                parallel::both(path.is_some(), || self.finish(collector), || summary::read_ahead(path?))
+            }
+            Err(error) => {
+                collector.abandon();
+                (Err(error), None)
+            }
+        };
+        if let Err(error) = &written {
+            failure::say(&format!("cannot write {}: {error}. The recording ends here", place.path.display()));
+            self.wait_for_program();
         }
-        let path = summarized.filter(|_| READ_AHEAD_BYTES.contains(&collector.bytes_written()));
-        parallel::both(path.is_some(), || self.finish(collector), || summary::read_ahead(path?))
+        let path = place.custody.as_ref().map_or_else(|| Some(place.path.clone()), Custody::settle)?;
+        self.last_resort.file_is_closed(self.exit());
+        if has_summary {
+            summary::print(&path, ahead.filter(|_| place.readable().is_some()));
+        }
+        Some(path)
+    }
+
+    fn exit(&self) -> Exit {
+        self.exit.unwrap_or(Exit::StillRunning)
     }
 
     fn finish(&mut self, collector: Collector) -> io::Result<()> {
         let (collected, program) = (collector.stop(), self.program());
         let mut progress = Progress::start();
-        collected.finish(self.exit.unwrap_or(Exit::StillRunning), |frames, module| {
+        collected.finish(self.exit(), |frames, module| {
             if !self.settings.quiet {
                 progress.show(frames, module);
             }
-            !self.signals.skips_naming(program)
+            !self.signals.borrow_mut().skips_naming(program)
         })
     }
 
@@ -162,9 +205,10 @@ impl Session<'_> {
             );
 
             let was_waiting = self.exit.is_some();
-            let asks_to_end = self.signals.handle(self.program());
+            self.signals.borrow_mut().handle(self.program());
+            let asks_to_end = self.signals.borrow_mut().take_request_to_end();
             had_news = collector.take_news();
-            self.reap_children(Some(collector));
+            self.reap_children(collector);
             let now_ns = self.clock.now_ns();
             if self.exit.is_some() {
                 let Some(others) = self.tree.remaining().filter(|_| self.settings.waits_for_children) else {
@@ -198,30 +242,30 @@ impl Session<'_> {
 
     fn sleep(&self, collector: &Collector, longest: Duration, had_news: bool) {
         let [messages, deaths] = collector.descriptors();
-        let mut sources = [self.signals.held.descriptor.as_fd(), messages, deaths]
+        let signals = self.signals.borrow();
+        let mut sources = [signals.held.descriptor.as_fd(), messages, deaths]
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         let (sources, longest) =
             if had_news { (&mut sources[..1], longest.min(NEWS_PAUSE)) } else { (&mut sources[..], longest) };
         let _ = rustix::event::poll(sources, longest.try_into().ok().as_ref());
     }
 
-    fn reap_children(&mut self, mut collector: Option<&mut Collector>) {
+    fn reap_children(&mut self, collector: &mut Collector) {
         loop {
             match system::next_child_event() {
                 ChildEvent::Ended { pid } => {
                     // The collector looks at the zombie first.
                     let reap = || exit_of(system::reap(pid));
-                    let exit = match collector.as_mut().filter(|_| !self.tree.is_stranger(pid)) {
-                        Some(collector) => collector.child_ended(pid, reap),
-                        None => reap(),
-                    };
+                    let exit =
+                        if self.tree.is_stranger(pid) { reap() } else { collector.child_ended(pid, reap) };
                     if pid == self.pid && self.exit.is_none() {
-                        (self.exit, self.ended_ns) = (Some(exit), self.clock.now_ns());
+                        self.program_ended(exit);
                     }
                 }
                 ChildEvent::Stopped { pid, signal } if pid == self.pid => {
-                    self.signals.handle(Some(pid));
-                    self.signals.program_stopped(pid, signal);
+                    let mut signals = self.signals.borrow_mut();
+                    signals.handle(Some(pid));
+                    signals.program_stopped(pid, signal);
                 }
                 ChildEvent::Stopped { .. } => {}
                 ChildEvent::Nothing | ChildEvent::NoChildren => return,
@@ -229,14 +273,17 @@ impl Session<'_> {
         }
     }
 
+    fn program_ended(&mut self, exit: Exit) {
+        self.exit = Some(exit);
+        self.ended_ns = self.clock.now_ns();
+        self.last_resort.program_ended(exit);
+    }
+
     /// With nothing to record, `record` still stands in for the program until that ends.
     fn wait_for_program(&mut self) {
-        self.reap_children(None);
-        while self.exit.is_none() {
-            let _ =
-                rustix::event::poll(&mut [PollFd::new(&self.signals.held.descriptor, PollFlags::IN)], None);
-            self.signals.handle(Some(self.pid));
-            self.reap_children(None);
+        if let Some(pid) = self.program() {
+            let exit = self.signals.borrow_mut().stand_in_for(pid);
+            self.program_ended(exit);
         }
     }
 

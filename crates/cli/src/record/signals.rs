@@ -8,10 +8,13 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
+use heaplapse_collector::exit_of;
+use heaplapse_format::Exit;
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, getpgid, getpgrp, getppid};
 
-use super::system::{self, HeldSignals, Received};
+use super::system::{self, ChildEvent, HeldSignals, Received};
 
 /// A batch system signals a job's processes one by one.
 const WITNESS_PATIENCE_MS: i64 = 20;
@@ -23,6 +26,8 @@ pub(super) struct Signals {
     witness: Option<(u32, File)>,
     /// Whether `record` has been asked to end.
     interrupted: bool,
+    /// The same, since [`Self::take_request_to_end`].
+    is_asked_to_end: bool,
     /// Whether the terminal has asked the job to stop, and the program has yet to.
     stop_is_due: bool,
     /// The pid of the last waker, whose SIGCONT is not for the program.
@@ -34,19 +39,25 @@ impl Signals {
         let held = HeldSignals::hold()?;
         let witness =
             system::spawn_witness(WITNESS_PATIENCE_MS).ok().map(|(pid, socket)| (pid, socket.into()));
-        Ok(Self { held, witness, interrupted: false, stop_is_due: false, waker: None })
+        Ok(Self {
+            held,
+            witness,
+            interrupted: false,
+            is_asked_to_end: false,
+            stop_is_due: false,
+            waker: None,
+        })
     }
 
-    /// Handles all that has come. `program` is its pid while it runs. Returns whether any signal
-    /// asked `record` to end.
-    pub(super) fn handle(&mut self, program: Option<u32>) -> bool {
-        let mut asks_to_end = false;
+    /// Handles all that has come. `program` is its pid while it runs.
+    pub(super) fn handle(&mut self, program: Option<u32>) {
         while let Some(received @ Received { signal, sender, .. }) = self.held.next() {
             // The kernel sends SIGPIPE and SIGXFSZ for our own writes as if from ourselves.
             if received.is_news_of_child() || sender == std::process::id() {
                 continue;
             }
-            asks_to_end |= ends_record(signal);
+            self.is_asked_to_end |= ends_record(signal);
+            self.interrupted |= ends_record(signal);
             match signal {
                 libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.stop_is_due = true,
                 libc::SIGCONT => self.stop_is_due = false,
@@ -65,8 +76,36 @@ impl Signals {
                 _ => {}
             }
         }
-        self.interrupted |= asks_to_end;
-        asks_to_end
+    }
+
+    pub(super) fn take_request_to_end(&mut self) -> bool {
+        std::mem::take(&mut self.is_asked_to_end)
+    }
+
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    /// Passes signals on to a child until it ends, and reaps every other meanwhile.
+    pub(super) fn stand_in_for(&mut self, pid: u32) -> Exit {
+        if matches!(system::state_of_child(pid), ChildEvent::NoChildren) {
+            return Exit::Unknown;
+        }
+        loop {
+            self.handle(Some(pid));
+            match system::next_child_event() {
+                ChildEvent::Ended { pid: ended } if ended == pid => return exit_of(system::reap(pid)),
+                ChildEvent::Ended { pid } => _ = system::reap(pid),
+                ChildEvent::Stopped { pid: stopped, signal } if stopped == pid => {
+                    self.program_stopped(pid, signal)
+                }
+                ChildEvent::Stopped { .. } => {}
+                ChildEvent::NoChildren => return Exit::Unknown,
+                ChildEvent::Nothing => {
+                    _ = rustix::event::poll(&mut [PollFd::new(&self.held.descriptor, PollFlags::IN)], None)
+                }
+            }
+        }
     }
 
     /// While frames are named at the end, Ctrl-C skips that. SIGTERM often comes twice, and is followed
@@ -112,7 +151,7 @@ impl Signals {
     }
 
     /// Whether `record` was asked to end, up to the last moment: a series of runs must not miss it.
-    pub(super) fn finish(mut self) -> bool {
+    pub(super) fn finish(&mut self) -> bool {
         self.dismiss_witness();
         self.interrupted
             || std::iter::from_fn(|| self.held.next()).any(|received| ends_record(received.signal))

@@ -15,11 +15,10 @@ use anyhow::{Context, Result, ensure};
 use heaplapse_analysis::text;
 use heaplapse_format::{Exit, read_summary};
 use heaplapse_merge::recordings_in;
-use rustix::event::{PollFd, PollFlags};
 
 use super::outcome::{Failure, exit_like};
 use super::signals::Signals;
-use super::system::{self, ChildEvent};
+use super::system;
 use super::task;
 use crate::failure::say;
 
@@ -47,6 +46,12 @@ pub(crate) struct Args {
     /// Store a label with each recording; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE")]
     labels: Vec<OsString>,
+    /// Record arguments and labels as they are, without masking what looks like a secret
+    #[arg(long)]
+    keep_arguments: bool,
+    /// Record only each program's name, and none of its arguments
+    #[arg(long)]
+    no_arguments: bool,
     /// Read record's options from a TOML file, which every node must see
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -66,6 +71,8 @@ impl Args {
         flags.extend(self.mode.iter().map(|mode| joined("--mode=", mode)));
         flags.extend(self.labels.iter().map(|label| joined("--label=", label)));
         flags.extend(self.no_io.then(|| "--no-io".into()));
+        flags.extend(self.keep_arguments.then(|| "--keep-arguments".into()));
+        flags.extend(self.no_arguments.then(|| "--no-arguments".into()));
         let from_environment = std::env::var_os("HEAPLAPSE_CONFIG").filter(|path| !path.is_empty());
         if let Some(config) = self.config.clone().or(from_environment.map(PathBuf::from)) {
             flags.push(joined("--config=", path::absolute(config)?));
@@ -172,20 +179,7 @@ fn stand_in_for(command: &[OsString], environment: Vec<(OsString, OsString)>) ->
     let pid = system::spawn(&words[0], &words, &entries.collect::<Vec<_>>(), &signals.held)
         .context("cannot start a process")?
         .map_err(|error| Failure::cannot_run(&command[0], &error))?;
-    loop {
-        signals.handle(Some(pid));
-        match system::next_child_event() {
-            ChildEvent::Ended { pid: ended } if ended == pid => {
-                return Ok(heaplapse_collector::exit_of(system::reap(pid)));
-            }
-            ChildEvent::Ended { pid } => _ = system::reap(pid),
-            ChildEvent::Stopped { pid, signal } => signals.program_stopped(pid, signal),
-            ChildEvent::NoChildren => return Ok(Exit::Unknown),
-            ChildEvent::Nothing => {
-                _ = rustix::event::poll(&mut [PollFd::new(&signals.held.descriptor, PollFlags::IN)], None);
-            }
-        }
-    }
+    Ok(signals.stand_in_for(pid))
 }
 
 /// Waits a little for the executors' files, so that the user's next command sees them whole.

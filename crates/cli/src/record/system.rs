@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::pipe::PipeFlags;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -293,6 +294,20 @@ pub(super) fn next_child_event() -> ChildEvent {
             0 => ChildEvent::Nothing,
             pid => ChildEvent::Stopped { pid: pid as u32, signal: info.si_status() },
         }
+    }
+}
+
+/// Of one child, and without using the news up. `NoChildren` once it has been reaped.
+pub(super) fn state_of_child(pid: u32) -> ChildEvent {
+    let options =
+        WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    match Pid::from_raw(pid.cast_signed()).and_then(|child| waitid(WaitId::Pid(child), options).ok()) {
+        None => ChildEvent::NoChildren,
+        Some(None) => ChildEvent::Nothing,
+        Some(Some(status)) => match status.stopping_signal() {
+            Some(signal) => ChildEvent::Stopped { pid, signal },
+            None => ChildEvent::Ended { pid },
+        },
     }
 }
 

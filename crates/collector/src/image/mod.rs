@@ -170,7 +170,7 @@ impl Image {
             self.counts.threads.apply_io_samples();
         }
         let is_leaving = self.leaving_for_ns().is_some_and(|time| time < LEAVING_NS);
-        if may_sample && !is_leaving && self.vitals.sample(self.identity.pid, context.options) {
+        if may_sample && !is_leaving && self.vitals.sample(self.identity.pid, context) {
             self.counts.threads.sample(&self.identity, context);
         }
         if self.add_rows(&mut row, context) || has_read_any {
@@ -267,10 +267,7 @@ impl Image {
             self.vitals.take_last(last, context.options);
         }
         let is_still_in_proc = cause.known_time_ns().is_none();
-        if is_still_in_proc
-            && self.own_exit().is_none()
-            && self.vitals.sample(self.identity.pid, context.options)
-        {
+        if is_still_in_proc && self.own_exit().is_none() && self.vitals.sample(self.identity.pid, context) {
             self.counts.threads.sample_at_end(&self.identity, context);
         }
         self.vitals.read_hardware();

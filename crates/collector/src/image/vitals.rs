@@ -111,13 +111,17 @@ impl Vitals {
 
     /// Returns whether its threads have run since the last sample, and should be sampled. If not, this
     /// is one cheap call.
-    pub(crate) fn sample(&mut self, pid: Pid, options: &Options) -> bool {
+    pub(crate) fn sample(&mut self, pid: Pid, Context { options, sink, .. }: &mut Context) -> bool {
         let Some(cpu_ns) = pid.real().and_then(system::cpu_time_ns) else { return false };
         let has_run = std::mem::replace(&mut self.cpu_at_sample_ns, cpu_ns) != cpu_ns;
         if options.measured.vitals && (has_run || clock::age_ns(self.sampled_ns) > IDLE_SAMPLE_NS) {
             self.sampled_ns = clock::monotonic_ns();
+            let stat = procfs::Stat::read(pid);
+            if stat.is_none() && procfs::is_hidden(pid) {
+                sink.records.warn(warnings::hidden_in_proc());
+            }
             let (minor_faults, major_faults) =
-                procfs::Stat::read(pid).map_or((0, 0), |stat| (stat.minor_faults, stat.major_faults));
+                stat.map_or((0, 0), |stat| (stat.minor_faults, stat.major_faults));
             self.take(
                 Totals { cpu_ns, minor_faults, major_faults },
                 procfs::resident(pid).unwrap_or_default(),

@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use heaplapse_format::{End, Header, Process, ProcessId, Record, Thread, ThreadId, Warning, Writer};
 use rustc_hash::FxHashSet;
 
+use crate::secrets;
+
 const MAX_WARNINGS: usize = 200;
 
 pub(crate) struct Records {
@@ -51,6 +53,8 @@ impl Records {
 
     /// Each is written once.
     pub(crate) fn warn(&mut self, mut warning: Warning) {
+        // One may name a server, such as debuginfod's.
+        warning.message = secrets::mask_urls(&warning.message);
         if self.warnings.len() >= MAX_WARNINGS && !self.warnings.contains(&warning) {
             warning.message = format!(
                 "there were more than {MAX_WARNINGS} warnings; further ones of this kind are left out"

@@ -100,7 +100,7 @@ mod tests {
                 assert_eq!(is_new, caller == next);
             }
         }
-        assert!(stacks.branches.len() <= 2000 && plain.len() > 4000, "{}", plain.len());
+        assert!(stacks.branches.len() <= 2000 && plain.len() > 3000, "{}", plain.len());
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! Names frames on a thread beside the collecting loop, which never waits for it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -38,13 +39,29 @@ struct Arrival {
     key: Option<u64>,
 }
 
+/// The worker allocates nothing while it holds a lock, so it can stop for good at any allocation.
 #[derive(Default)]
 struct Shared {
     /// Modules wait here and not in the queue, so that a busy worker holds one descriptor for each.
     arrivals: Mutex<FxHashMap<ModuleId, Arrival>>,
-    records: Mutex<Vec<Record>>,
     current_path: Mutex<String>,
     pending: AtomicUsize,
+}
+
+thread_local! {
+    /// On a worker's thread, where it tells that it has run out of memory.
+    static HAS_GIVEN_UP: Cell<Option<&'static AtomicBool>> = const { Cell::new(None) };
+}
+
+/// For a global allocator to call when it has no memory to give. On the thread that names frames, this
+/// never returns, and the recording goes on without further names. On any other it does nothing.
+pub fn give_up_if_naming() {
+    if let Some(has_given_up) = HAS_GIVEN_UP.get() {
+        has_given_up.store(true, Ordering::Release);
+        loop {
+            thread::sleep(Duration::MAX);
+        }
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -54,8 +71,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Symbolizer {
     jobs: Sender<Job>,
     shared: Arc<Shared>,
-    /// Nothing is sent on it: it disconnects when the worker has done its last job.
-    ended: Receiver<()>,
+    /// Names and warnings. It disconnects when the worker has done its last job.
+    found: Receiver<Record>,
+    has_given_up: &'static AtomicBool,
 }
 
 impl Symbolizer {
@@ -63,18 +81,20 @@ impl Symbolizer {
     /// user could not raise it again for [`Self::finish`].
     pub(crate) fn spawn(debug_dirs: Vec<PathBuf>) -> Self {
         let (jobs, queue) = mpsc::channel();
-        let (running, ended) = mpsc::channel();
+        let (results, found) = mpsc::channel();
+        let has_given_up = &*Box::leak(Box::default());
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
         let work = move || {
-            let mut worker = Worker::new(Search::new(debug_dirs, Debuginfod::from_env()), theirs);
+            HAS_GIVEN_UP.set(Some(has_given_up));
+            let mut worker = Worker::new(Search::new(debug_dirs, Debuginfod::from_env()), theirs, results);
             queue.into_iter().for_each(|job| worker.run(job));
             // Nobody need wait while the worker's memory is freed.
-            drop(running);
+            drop(worker.results);
         };
         // If there is no thread, the requests stay pending and `finish` says so.
         let _detached = thread::Builder::new().name("symbolize".into()).stack_size(STACK_BYTES).spawn(work);
-        Self { jobs, shared, ended }
+        Self { jobs, shared, found, has_given_up }
     }
 
     /// Without `file`, names can only come from a debug file that is found by build id.
@@ -108,7 +128,7 @@ impl Symbolizer {
 
     /// The names and warnings that are ready.
     pub(crate) fn take(&mut self) -> Vec<Record> {
-        std::mem::take(&mut lock(&self.shared.records))
+        self.found.try_iter().collect()
     }
 
     /// Whether names are still missing after waiting this long.
@@ -122,18 +142,30 @@ impl Symbolizer {
 
     /// Waits for the remaining names. `keep_waiting` is told how many they are, and the module in hand.
     pub(crate) fn finish(self, mut keep_waiting: impl FnMut(usize, &str) -> bool) -> Vec<Record> {
-        let Self { jobs, shared, ended } = self;
+        let Self { jobs, shared, found, has_given_up } = self;
         drop(jobs);
-        while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-            let path = lock(&shared.current_path).clone();
-            if !keep_waiting(shared.pending.load(Ordering::Relaxed), &path) {
-                break;
+        let (mut records, mut asked) = (Vec::new(), Instant::now());
+        while !has_given_up.load(Ordering::Acquire) {
+            match found.recv_timeout(POLL) {
+                Ok(record) => records.push(record),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            if asked.elapsed() >= POLL {
+                asked = Instant::now();
+                let path = lock(&shared.current_path).clone();
+                if !keep_waiting(shared.pending.load(Ordering::Relaxed), &path) {
+                    break;
+                }
             }
         }
         let pending = shared.pending.load(Ordering::Acquire);
-        let mut records = std::mem::take(&mut *lock(&shared.records));
+        records.extend(found.try_iter());
         if pending > 0 {
-            records.push(Record::Warning(warnings::naming_cut_short(pending)));
+            records.push(Record::Warning(warnings::naming_cut_short(
+                pending,
+                has_given_up.load(Ordering::Acquire),
+            )));
         }
         records
     }
@@ -146,6 +178,7 @@ impl Symbolizer {
 struct Worker {
     search: Search,
     shared: Arc<Shared>,
+    results: Sender<Record>,
     modules: FxHashMap<ModuleId, ModuleSymbols>,
     /// Oldest first.
     released: VecDeque<ModuleId>,
@@ -153,10 +186,11 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(search: Search, shared: Arc<Shared>) -> Self {
+    fn new(search: Search, shared: Arc<Shared>, results: Sender<Record>) -> Self {
         Self {
             search,
             shared,
+            results,
             modules: FxHashMap::default(),
             released: VecDeque::new(),
             warned: FxHashSet::default(),
@@ -207,14 +241,15 @@ impl Worker {
             self.modules.iter_mut().filter(|(other, _)| **other != id).for_each(|(_, it)| it.drop_cache());
         }
         let Some(module) = self.modules.get_mut(&id) else { return };
-        module.path().clone_into(&mut lock(&self.shared.current_path));
+        let path = module.path().to_owned();
+        *lock(&self.shared.current_path) = path;
         for &(location, _, address) in requests {
             let symbols = module.symbols(address, &self.search);
             let is_nameless = symbols.iter().all(|symbol| symbol.function.is_none()) && module.needs_names();
             let warning = (is_nameless && self.warned.insert(id)).then(|| module.warning(&self.search));
             let names = (!symbols.is_empty()).then_some(Names { location, symbols });
             let records = names.map(Record::Names).into_iter().chain(warning.map(Record::Warning));
-            lock(&self.shared.records).extend(records);
+            records.for_each(|record| _ = self.results.send(record));
             self.shared.pending.fetch_sub(1, Ordering::Release);
         }
     }
@@ -250,6 +285,21 @@ mod tests {
         let records = symbolizer.finish(|_, _| true);
         let [Record::Names(names)] = &records[..] else { panic!("{records:?}") };
         assert_eq!((names.location, names.symbols[0].function.as_deref()), (LocationId(7), Some("only")));
+    }
+
+    #[test]
+    fn a_worker_that_has_run_out_of_memory_is_not_waited_for() {
+        let ((jobs, _queue), (_results, found)) = (mpsc::channel(), mpsc::channel());
+        let has_given_up = &*Box::leak(Box::default());
+        let symbolizer = Symbolizer { jobs, shared: Arc::default(), found, has_given_up };
+        symbolizer.request(vec![(LocationId(0), ModuleId(0), ONLY)]);
+        give_up_if_naming();
+        thread::spawn(move || {
+            HAS_GIVEN_UP.set(Some(has_given_up));
+            give_up_if_naming();
+        });
+        let records = symbolizer.finish(|_, _| true);
+        assert_eq!(records, [Record::Warning(warnings::naming_cut_short(1, true))]);
     }
 
     #[test]

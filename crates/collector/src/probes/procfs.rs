@@ -78,12 +78,19 @@ pub(crate) fn has_recorder(pid: Pid) -> bool {
         .is_ok_and(|maps| maps.split(|&byte| byte == b'/').any(|name| name.starts_with(b"memfd:heaplapse ")))
 }
 
+/// Whether a process that exists cannot be looked at. One that is being reaped is missed by the
+/// first look, and is gone by the time of the second.
+pub(crate) fn is_hidden(pid: Pid) -> bool {
+    File::open(format!("/proc/{pid}/stat")).is_err() && !is_gone(pid)
+}
+
+fn is_gone(pid: Pid) -> bool {
+    pid.real().is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+}
+
 /// For a process of which the collector has no pidfd.
 pub(crate) fn has_exited(pid: Pid) -> bool {
-    let is_gone = || {
-        pid.real().is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
-    };
-    Stat::read(pid).map_or_else(is_gone, |stat| stat.is_zombie)
+    Stat::read(pid).map_or_else(|| is_gone(pid), |stat| stat.is_zombie)
 }
 
 /// The kernel's name for a process or a thread, or nothing if it is gone.
@@ -180,4 +187,18 @@ pub(crate) fn sample_thread(pid: Pid, tid: u32, unless_cpu_ns: u64, with_io: boo
     let name = if name.contains(&b'\\') { name_of(tid) } else { text::from_bytes(name) };
     let counters = ThreadCounters { cpu_ns, voluntary_switches, involuntary_switches, io };
     Some(ThreadSample { counters, name, is_at_rest })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_any_length_is_read_whole() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for length in [0, 4095, 4096, 8192, 700_000] {
+            fs::write(&file, vec![b'7'; length]).unwrap();
+            assert_eq!(read(file.path().to_str().unwrap()), Some(vec![b'7'; length]));
+        }
+    }
 }

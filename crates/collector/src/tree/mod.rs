@@ -11,7 +11,6 @@ use std::rc::Rc;
 
 use heaplapse_format::{Exit, Process, ProcessId, Record};
 use heaplapse_inspect::Obstacle;
-use heaplapse_text as text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::arrival::{Arrival, Hello, Kind, Message};
@@ -142,7 +141,7 @@ impl Tree {
         let parent = self.find_parent(parent_key, parent_pid);
         let command = match parent {
             Some(parent) if command.is_empty() => Rc::clone(&parent.command),
-            _ => words_of(&command).into(),
+            _ => context.options.arguments.words(&command).into(),
         };
         let id = context.sink.records.begin_process(Process {
             pid: pid.get(),
@@ -379,8 +378,4 @@ impl Tree {
         self.close_interval(context);
         duration_ns
     }
-}
-
-fn words_of(command: &[u8]) -> Vec<String> {
-    command.strip_suffix(&[0]).unwrap_or(command).split(|&byte| byte == 0).map(text::from_bytes).collect()
 }
