@@ -13,7 +13,8 @@ const LONGEST_USER_AND_PASSWORD: usize = 4096;
 
 pub(super) fn mask(line: &str) -> String {
     let line = mask_urls(line);
-    let mut scan = Scan { text: &line, at: 0, word_start: 0, is_nested: false, flags: Vec::new() };
+    let line = replace(&line, passwords_in_data_sources(&line));
+    let mut scan = Scan { text: &line, ..Scan::default() };
     replace(&line, std::iter::from_fn(|| scan.next_secret()))
 }
 
@@ -24,6 +25,19 @@ pub(crate) fn mask_urls(text: &str) -> String {
         password_in(&text.as_bytes()[start..]).map(|found| start + found.start..start + found.end)
     });
     replace(text, passwords)
+}
+
+/// Go's way to name a database: `ann:PASSWORD@tcp(db:3306)/shop`.
+fn passwords_in_data_sources(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut searched = 0;
+    let ends = text.match_indices('@').map(|(at, _)| at);
+    ends.filter(|&at| text[at..].starts_with("@tcp(") || text[at..].starts_with("@unix(")).filter_map(
+        move |end| {
+            let before = &text[std::mem::replace(&mut searched, end)..end];
+            let source = before.rsplit(['\0', ' ']).next()?;
+            Some(end - source.split_once(':')?.1.len()..end)
+        },
+    )
 }
 
 /// `secrets` are in the order of their starts.
@@ -47,7 +61,12 @@ fn password_in(rest: &[u8]) -> Option<Range<usize>> {
     let authority = url.split(|&byte| byte == b'/').next()?;
     let colon = authority.iter().position(|&byte| byte == b':');
     match (colon, authority.iter().rposition(|&byte| byte == b'@')) {
-        (Some(colon), Some(at)) if colon < at => Some(colon + 1..at),
+        // A password may hold both `@` and `/`, but `/@` begins the name of a package or a person.
+        (Some(colon), Some(at)) if colon < at => {
+            let path_end = url.iter().position(|&byte| byte == b'?').unwrap_or(length);
+            let last = (at..path_end).rfind(|&later| url[later] == b'@' && url[later - 1] != b'/');
+            Some(colon + 1..last.unwrap_or(at))
+        }
         (_, Some(at)) => (at >= SHORTEST_TOKEN_IN_URL).then_some(0..at),
         // People leave a `/` in a password unescaped. What comes before it is then no port.
         (Some(colon), None)
@@ -72,14 +91,18 @@ fn announces_script(word: &str) -> bool {
     word == "--command" || (word.starts_with('-') && word.ends_with('c') && word.len() <= 5)
 }
 
+#[derive(Default)]
 struct Scan<'a> {
     text: &'a str,
     at: usize,
     word_start: usize,
     /// Whether this word is more than one `name=value`, so that a value need not run to its end.
     is_nested: bool,
-    /// The flags that take a password in the command at hand.
-    flags: Vec<Flag>,
+    /// The flags that take a password in the command at hand, each with the start of the word that names
+    /// its program.
+    flags: Vec<(Flag, usize)>,
+    /// A quote that was opened since a program was named. Within it, a `;` ends no command.
+    open_quote: Option<u8>,
 }
 
 impl Scan<'_> {
@@ -133,37 +156,83 @@ impl Scan<'_> {
             0 => {
                 self.is_nested = announces_script(&self.text[self.word_start..self.at]);
                 self.word_start = self.at + 1;
+                self.open_quote = None;
             }
-            b';' | b'&' | b'|' | b'\n' if self.is_nested => self.flags.clear(),
-            byte => self.is_nested |= b" \t\n\"'?&;".contains(&byte),
+            b';' | b'&' | b'|' | b'\n' if self.is_nested && self.open_quote.is_none() => {
+                let is_continued = self.at > 0 && self.byte(self.at - 1) == b'\\';
+                self.flags.retain(|&(_, named_in)| is_continued || named_in != self.word_start);
+            }
+            byte => {
+                self.is_nested |= b" \t\n\"'?&;".contains(&byte);
+                match self.open_quote {
+                    None if is_quote(byte) => self.open_quote = Some(byte),
+                    Some(quote) if quote == byte => self.open_quote = None,
+                    _ => {}
+                }
+            }
         }
         self.at += 1;
     }
 
     fn secret_of(&mut self, name: Range<usize>) -> Option<Range<usize>> {
         let word = &self.text[name.clone()];
-        if let Some(index) = self.flags.iter().position(|flag| flag.is_in(word)) {
-            let flag = self.flags.swap_remove(index);
-            return self.secret_of_flag(flag, name.start);
+        for (index, &(flag, _)) in self.flags.iter().enumerate() {
+            let Some(end) = flag.end_in(word) else { continue };
+            // The next `-p` after sshpass's is ssh's, but curl takes its flags again.
+            if flag.takes != Takes::UserAndPassword {
+                self.flags.swap_remove(index);
+            }
+            return self.secret_of_flag(flag, name.start..name.start + end);
         }
         if names::is_token(word) {
             return Some(name);
         }
-        let flags = names::flags_after(word);
-        if !flags.is_empty() && matches!(self.byte(name.end), 0 | b' ' | b'\t') {
-            self.flags = flags;
+        self.note_program(name.clone());
+        if self.is_password_in_sql(name.clone()) {
+            return Some(self.value(name.clone(), self.skip_blanks(name.end)));
         }
         // Most names have no value, which is the quicker thing to tell.
         let value = self.assigned_value(name.clone()).or_else(|| {
-            let takes_next =
-                (word.starts_with('-') && !word.starts_with("-D")) || word.eq_ignore_ascii_case("bearer");
-            if takes_next { self.next_argument(name.end) } else { None }
+            let takes_next = word.starts_with('-')
+                || word.eq_ignore_ascii_case("bearer")
+                || self.follows(name.start, &["set", "setenv"]);
+            if takes_next && names::takes_value(word) { self.next_argument(name.end) } else { None }
         })?;
         names::is_secret(word).then(|| self.value(name, self.after_scheme(value)))
     }
 
-    fn secret_of_flag(&self, flag: Flag, start: usize) -> Option<Range<usize>> {
-        let name = start..start + flag.name.len();
+    fn note_program(&mut self, name: Range<usize>) {
+        let flags = names::flags_after(&self.text[name.clone()]);
+        if flags.is_empty() || !matches!(self.byte(name.end), 0 | b' ' | b'\t') {
+            return;
+        }
+        // The end of `-I/usr/include/mysql` or of a URL is no program.
+        let folder = self.text[..name.start].rsplit(['\0', ' ', '\t', '\n', '=']).next().unwrap_or_default();
+        if folder.starts_with('-') || folder.contains("://") {
+            return;
+        }
+        self.flags.retain(|(known, _)| flags.iter().all(|flag| flag.name != known.name));
+        self.flags.extend(flags.into_iter().map(|flag| (flag, self.word_start)));
+        self.open_quote = None;
+    }
+
+    /// Whether one of these words comes just before `at`.
+    fn follows(&self, at: usize, words: &[&str]) -> bool {
+        let before = self.text[..at].trim_end_matches(['\0', ' ', '\t', '=', '"', '\'']);
+        let last = before.bytes().rev().take_while(|&byte| is_in_name(byte)).count();
+        words.iter().any(|word| before[before.len() - last..].eq_ignore_ascii_case(word))
+    }
+
+    /// `PASSWORD 'x'` and `IDENTIFIED BY 'x'`.
+    fn is_password_in_sql(&self, name: Range<usize>) -> bool {
+        let (word, next) = (&self.text[name.clone()], self.skip_blanks(name.end));
+        next > name.end
+            && self.byte(next) == b'\''
+            && (word.eq_ignore_ascii_case("password")
+                || (word.eq_ignore_ascii_case("by") && self.follows(name.start, &["identified"])))
+    }
+
+    fn secret_of_flag(&self, flag: Flag, name: Range<usize>) -> Option<Range<usize>> {
         let value = match self.byte(name.end) {
             0 | b' ' | b'\t' if flag.takes == Takes::Attached => return None,
             0 | b' ' | b'\t' => self.next_argument(name.end)?,
@@ -173,6 +242,8 @@ impl Scan<'_> {
         let mut secret = self.value(name, value);
         if flag.takes == Takes::UserAndPassword {
             secret.start += self.text[secret.clone()].find(':')? + 1;
+        } else if names::is_port_mapping(&self.text[secret.clone()]) {
+            return None;
         }
         Some(secret)
     }
@@ -189,7 +260,9 @@ impl Scan<'_> {
             (b'=', _) => Some(if sign > name.end { after_blanks } else { sign + 1 }),
             // Not `image:tag` or `host:port`.
             (b':', _) => {
-                let is_field = after_quote > name.end || after_blanks > sign + 1;
+                let is_field = after_quote > name.end
+                    || after_blanks > sign + 1
+                    || self.follows(name.start, &["-H", "--header"]);
                 (is_field || matches!(self.byte(name.start), b'A'..=b'Z' | b'-')).then_some(after_blanks)
             }
             _ => None,

@@ -93,6 +93,36 @@ fn short_flags_are_masked_for_the_programs_that_take_a_password_so() {
 }
 
 #[test]
+fn a_program_keeps_its_flags_whatever_its_other_arguments_hold() {
+    assert_masks(&[
+        "curl¦-H¦Content-Type: text/plain; charset=utf-8¦http://h/?a=1&b=2¦-u¦ann:«x»",
+        "curl¦https://h/login¦-sSu¦ann:«x»¦-u¦bob:«y»¦-p¦url",
+        "mysql¦-e¦select 1; select 2¦-p«x»",
+        "sh¦-c¦curl \"http://h/?a=1&b=2\" \\\n -u ann:«x»; sort -u a:b",
+    ]);
+}
+
+#[test]
+fn other_programs_keep_their_short_flags() {
+    assert_masks(&[
+        "gcc¦-I/usr/include/mysql¦-print-search-dirs",
+        "gcc¦-I¦/usr/include/mysql¦-pthread¦-DFOREIGN_KEY=1",
+        "docker¦run¦--name¦mongo¦-p¦27017:27017¦--token-rate¦50",
+    ]);
+}
+
+#[test]
+fn rarer_spellings_are_masked() {
+    assert_masks(&[
+        "curl¦-H¦x-api-key:«k»¦--header=authorization:«l»",
+        "app¦--enable-password=«a»¦secret_id=«b»¦--api-keys=«c,d»¦--enable-token-cache¦file",
+        "aws¦configure¦set¦aws_secret_access_key¦«a»",
+        "app¦--dsn=ann:«p@ss»@tcp(db:3306)/shop¦postgres://ann:«a@b/c»@db/x¦https://ann:«d»@host/@scope/x",
+        "psql¦-c¦ALTER USER a PASSWORD '«x y»'; CREATE USER b IDENTIFIED BY '«z»'; SELECT 1 ORDER BY 'a'",
+    ]);
+}
+
+#[test]
 fn arguments_can_be_kept_or_dropped() {
     assert_eq!(recorded(Arguments::Kept, "./app¦--token=x¦"), "./app¦--token=x¦");
     assert_eq!(recorded(Arguments::Dropped, "./app¦--token=x¦file"), "./app");
@@ -121,7 +151,7 @@ fn labels_are_masked_by_key_and_by_value() {
 #[test]
 fn any_line_keeps_its_number_of_words() {
     let pieces: Vec<_> =
-        "--token|password|Bearer|mysql|curl|-p|-u|-c|://|=|:|@|/|\"|'|\\| |\n|\0|\0|(|)|;|,|]|>|é|x"
+        "--token|set|@tcp(|password|Bearer|mysql|curl|-p|-u|-c|://|=|:|@|/|\"|'|\\| |\n|\0|\0|(|)|;|,|]|>|é|x"
             .split('|')
             .collect();
     let mut random = fastrand::Rng::with_seed(7);
