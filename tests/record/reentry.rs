@@ -42,6 +42,7 @@ fn an_allocator_that_calls_the_hooks_counts_once() {
         assert_eq!(report.site("layers", "allocated_bytes"), 123_000, "{flags}");
         assert_eq!(report.rows("mappings").len(), 0, "{flags}");
         let (_, without_stacks) = folder.record_with(&["--mode", "counts"], &["./reentry", "layers"]);
+        assert_eq!(without_stacks.rows("warnings"), &[] as &[Value], "{flags}");
         assert_eq!(without_stacks.total("allocations"), report.total("allocations"), "{flags}");
     }
 }
@@ -54,12 +55,15 @@ fn a_handler_may_allocate_at_any_instruction() {
             let Scene { rounds, handled, report } = record_scene(&folder, &["allocates", stack]);
             assert!(handled > 1000, "{handled}");
             assert_eq!(counts(&report, "in_handler"), [handled, handled, 0], "{stack} {flags}");
-            let all = counts(&report, "in_loop")[0] + counts(&report, "in_handler")[0];
-            let interrupting = report.sites_with("in_handler").into_iter();
-            let twice = interrupting.filter(|site| report.sites_with("in_loop").contains(site));
-            let twice: u64 = twice.map(|site| number(site, "allocations")).sum();
-            assert_eq!(all - twice, rounds + handled, "{stack} {flags}");
-            assert_eq!(written(&report), 3 + 3 * handled, "{stack} {flags}");
+            // A handler's stack goes on through what it interrupted.
+            let in_handler = report.sites_with("in_handler");
+            let in_loop = report.sites_with("in_loop").into_iter().filter(|site| !in_handler.contains(site));
+            assert_eq!(
+                in_loop.map(|site| number(site, "allocations")).sum::<u64>(),
+                rounds,
+                "{stack} {flags}"
+            );
+            assert_eq!(written(&report), 2 + 3 * handled, "{stack} {flags}");
         }
     }
 }
@@ -97,6 +101,28 @@ fn an_allocator_may_throw_or_be_cancelled_at_no_cost() {
         assert_eq!(blocks.map(|site| number(site, "allocations")).sum::<u64>(), rounds, "{scene}");
         assert!(report.total("max_rss_bytes") < 10 << 20, "{scene}: {}", report["totals"]);
     }
+}
+
+#[test]
+fn a_child_may_return_into_the_hook_that_its_fork_interrupted() {
+    let folder = folder_with_layers("");
+    for scene in ["forks", "allocator-forks"] {
+        let Scene { rounds, handled, report } = record_scene(&folder, &[scene]);
+        assert!(scene != "forks" || handled > 40, "{handled}");
+        assert_eq!(report.rows("processes").len() as u64, 1 + handled, "{scene}");
+        assert_eq!(counts(&report, "in_child"), [3 * handled, 0, 600 * handled], "{scene}");
+        assert_eq!(report.rows("warnings"), &[] as &[Value], "{scene}");
+        let parent = folder.report(&["--pid", &report["processes"][0]["pid"].to_string(), RECORDING]);
+        assert_eq!(counts(&parent, "in_loop"), [rounds, rounds, 0], "{scene}");
+    }
+}
+
+#[test]
+fn what_such_a_child_does_before_it_returns_is_warned_of() {
+    let Scene { handled, report, .. } =
+        record_scene(&folder_with_layers(""), &["forks", "same", "and-write"]);
+    assert_eq!(report.site("in_child", "allocations"), 3 * handled);
+    assert!(report.warnings("limit").concat().contains("signal handler"), "{}", report["warnings"]);
 }
 
 #[test]

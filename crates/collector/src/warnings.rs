@@ -77,6 +77,18 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "the recorder could get no more memory in {name} and stopped counting there, so what was live then shows as leaked. Raise `ulimit -v` or `ulimit -f`"
             ),
         )),
+        flag::LOCK_LIMIT => Some((
+            Kind::Limit,
+            format!(
+                "{name} had locked all the memory that it may, so the recorder could map none and stopped counting there, and what was live then shows as leaked. Raise `ulimit -l`"
+            ),
+        )),
+        flag::FORKED_IN_HOOK => Some((
+            Kind::Limit,
+            format!(
+                "a signal handler of {name} forked while the recorder was counting a call. What the child did before it left that handler was not counted"
+            ),
+        )),
         flag::OVERRUN => Some((
             Kind::Limit,
             format!(

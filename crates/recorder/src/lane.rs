@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence};
 use heaplapse_shm::layout::{EPOCH_MASK, LaneHeader, ProcessHeader};
 
 use crate::arch::{self, Caller};
+use crate::fork::Forking;
 use crate::glibc::loaded::LoadWatch;
 use crate::journal::Journal;
 use crate::threads::{self, Tenant};
@@ -19,6 +20,8 @@ use crate::{config, heap, io, memory, process, reentry, segment, sys, unwind};
 
 #[repr(C)]
 pub(crate) struct Lane {
+    /// `shared`, for the fast path. `None` while the thread forks: a child must not touch the parent's.
+    gate: Cell<Option<&'static LaneHeader>>,
     /// `None` in a forked child, where the lane has been wiped.
     shared: Option<&'static LaneHeader>,
     /// While the real allocator runs: the return address of the call that has the lane. Else 0.
@@ -26,6 +29,7 @@ pub(crate) struct Lane {
     /// The clock when the lane last caught up with it. 0 sends the next call down the slow path.
     seen_clock: Cell<u64>,
     work: UnsafeCell<Work>,
+    forking: Cell<Forking>,
     pub(crate) nesting: reentry::Nesting,
     pub(crate) tenant: Tenant,
 }
@@ -50,23 +54,24 @@ pub(crate) struct Entered {
     shared: &'static LaneHeader,
 }
 
-pub(crate) enum Purpose {
-    Other,
+#[inline(always)]
+fn by_thread_word() -> Option<&'static Lane> {
+    // SAFETY: the word is null or a lane, which is permanent. Zeros are valid for `gate` and `shared`,
+    // and nothing else is read before one of them is checked.
+    unsafe { (arch::thread_word() as *const Lane).as_ref() }
 }
 
 /// The first of the calling thread's lanes.
 #[inline(always)]
 pub(crate) fn current() -> Option<&'static Lane> {
-    // SAFETY: the word is null or a lane, which is permanent. Zeros are valid for `shared`, and
-    // nothing else is read before that is checked.
-    unsafe { (arch::thread_word() as *const Lane).as_ref() }.filter(|lane| lane.shared.is_some())
+    by_thread_word().filter(|lane| lane.shared.is_some())
 }
 
 /// A lane of the calling thread, for a call that counts whoever makes it. `None` if nothing is recorded.
 ///
 /// A forked child may start afresh in here, so nothing of `LOCAL` may be read before and used after.
 #[inline(always)]
-pub(crate) fn enter(_: Purpose) -> Option<Entered> {
+pub(crate) fn enter() -> Option<Entered> {
     try_enter().or_else(|| reentry::enter(None))
 }
 
@@ -79,12 +84,14 @@ pub(crate) fn enter_for(caller: Caller) -> Option<Entered> {
 /// The calling thread's first lane, if it is free and up to date.
 #[inline(always)]
 pub(crate) fn try_enter() -> Option<Entered> {
-    current()?.occupy(None).filter(Entered::is_up_to_date)
+    let lane = by_thread_word()?;
+    lane.occupy_by(lane.gate.get()?, None).filter(Entered::is_up_to_date)
 }
 
 #[inline(always)]
 pub(crate) fn try_enter_for(caller: Caller) -> Option<Entered> {
-    current()?.occupy(Some(caller)).filter(Entered::is_up_to_date)
+    let lane = by_thread_word()?;
+    lane.occupy_by(lane.gate.get()?, Some(caller)).filter(Entered::is_up_to_date)
 }
 
 impl Lane {
@@ -102,11 +109,13 @@ impl Lane {
             status_buffer: None,
             last_mapped: (0, 0),
         };
-        let lane = memory::keep_wiped(Self {
+        let lane = memory::keep(Self {
+            gate: Cell::new(Some(shared)),
             shared: Some(shared),
             serving: AtomicUsize::new(0),
             seen_clock: Cell::new(0),
             work: UnsafeCell::new(work),
+            forking: Cell::default(),
             nesting: reentry::Nesting::default(),
             tenant: Tenant::default(),
         })?;
@@ -117,7 +126,11 @@ impl Lane {
     /// Marks the lane, if it is free, with the caller's stack pointer, or else with the present one.
     #[inline(always)]
     pub(crate) fn occupy(&'static self, caller: Option<Caller>) -> Option<Entered> {
-        let shared = self.shared?;
+        self.occupy_by(self.shared?, caller)
+    }
+
+    #[inline(always)]
+    fn occupy_by(&'static self, shared: &'static LaneHeader, caller: Option<Caller>) -> Option<Entered> {
         let was_free = match caller {
             Some(caller) => arch::mark_if_clear(&shared.busy, caller.sp),
             None => arch::mark_here_if_clear(&shared.busy),
@@ -144,6 +157,15 @@ impl Lane {
     pub(crate) fn evict(&self) {
         self.serving.store(0, Relaxed);
         self.set_mark(None);
+    }
+
+    pub(crate) fn forking(&self) -> Forking {
+        self.forking.get()
+    }
+
+    pub(crate) fn set_forking(&self, forking: Forking) {
+        self.forking.set(forking);
+        self.gate.set(if forking.is_under_way() { None } else { self.shared });
     }
 
     /// The next call takes the slow path.

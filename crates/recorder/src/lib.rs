@@ -13,6 +13,7 @@ mod arch;
 
 mod collections;
 mod config;
+mod fork;
 mod glibc;
 mod heap;
 mod hint;
@@ -23,6 +24,7 @@ mod lane;
 mod link;
 mod memory;
 mod process;
+mod ranges;
 mod reentry;
 mod sandbox;
 mod segment;

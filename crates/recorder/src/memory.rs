@@ -9,9 +9,11 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use heaplapse_shm::layout::flag;
 
-use crate::arch::PAGE;
+use crate::arch::{PAGE, call};
+use crate::fork;
 use crate::process::{self, LOCAL};
-use crate::sys::{self, Advice};
+use crate::ranges::{self, Sharing};
+use crate::sys::{self, Advice, Errno};
 
 const LINE: usize = 64;
 const FIRST_WINDOW: usize = 256 << 10;
@@ -43,8 +45,8 @@ pub(crate) struct Arena {
     window: AtomicPtr<Window>,
     mapped: AtomicUsize,
     first_used: AtomicUsize,
-    /// A sandbox has forbidden the advice.
-    survives_fork: AtomicBool,
+    /// The program has asked for all future mappings to be locked.
+    expects_locks: AtomicBool,
 }
 
 /// Most processes need no more, and so map nothing.
@@ -60,7 +62,7 @@ impl Arena {
             window: AtomicPtr::new(null_mut()),
             mapped: AtomicUsize::new(0),
             first_used: AtomicUsize::new(0),
-            survives_fork: AtomicBool::new(false),
+            expects_locks: AtomicBool::new(false),
         }
     }
 }
@@ -71,19 +73,43 @@ impl FirstWindow {
     }
 }
 
+pub(crate) fn expect_locks() {
+    LOCAL.arena.expects_locks.store(true, Relaxed);
+}
+
+/// Private zeros that use up none of `ulimit -l`.
+fn map_unlocked(bytes: usize, flags: usize) -> sys::Result<usize> {
+    let map = |bytes| {
+        sys::map(bytes, sys::PROT_READ | sys::PROT_WRITE, sys::MAP_PRIVATE | sys::MAP_ANONYMOUS | flags, -1)
+    };
+    if !LOCAL.arena.expects_locks.load(Relaxed) {
+        return map(bytes);
+    }
+    // Every new mapping is locked, but one that grows stays as it is.
+    let seed = map(PAGE)?;
+    sys::unlock(seed..seed + PAGE);
+    // SAFETY: the page is ours, and nothing refers to it.
+    unsafe {
+        sys::checked(call::MREMAP, &[seed, PAGE, bytes, sys::MREMAP_MAY_MOVE])
+            .inspect_err(|_| sys::unmap(seed, PAGE))
+    }
+}
+
+/// Stops the recording for want of memory.
+pub(crate) fn give_up(error: Errno) {
+    process::stop(if error == Errno::AGAIN { flag::LOCK_LIMIT } else { flag::OUT_OF_MEMORY });
+}
+
 fn map(bytes: usize) -> Option<NonNull<u8>> {
-    let flags = sys::MAP_PRIVATE | sys::MAP_ANONYMOUS | sys::MAP_NORESERVE;
-    let Ok(start) = sys::map(bytes, sys::PROT_READ | sys::PROT_WRITE, flags, -1) else {
+    let start = map_unlocked(bytes, sys::MAP_NORESERVE).map_err(give_up).ok()?;
+    if ranges::add(start, bytes, Sharing::Private).is_none() {
         process::stop(flag::OUT_OF_MEMORY);
         return None;
-    };
-    // Only lanes must be wiped, and `keep_wiped` checks. For the rest it makes `fork` cheaper.
-    if sys::advise(start, bytes, Advice::WipeOnFork).is_err() {
-        LOCAL.arena.survives_fork.store(true, Release);
     }
+    fork::withhold(start..start + bytes, Sharing::Private);
     if bytes >= 2 << 20 {
         // Much of it stays untouched, and huge pages would make all of it resident.
-        let _ = sys::advise(start, bytes, Advice::NoHugePages);
+        let _ = sys::advise(start..start + bytes, Advice::NoHugePages);
     }
     NonNull::new(start as *mut u8)
 }
@@ -124,17 +150,6 @@ pub(crate) fn keep<T>(value: T) -> Option<&'static mut T> {
     }
 }
 
-/// Like [`keep`], for what a forked child must never find.
-pub(crate) fn keep_wiped<T>(value: T) -> Option<&'static mut T> {
-    let kept = keep(value)?;
-    let is_first = sys::address_of(kept).wrapping_sub(sys::address_of(&LOCAL.first_window)) < FIRST_WINDOW;
-    if !is_first && LOCAL.arena.survives_fork.load(Acquire) {
-        process::stop(flag::OUT_OF_MEMORY);
-        return None;
-    }
-    Some(kept)
-}
-
 /// The table of zeros behind `slot`, made by whichever thread asks first.
 #[cold]
 pub(crate) fn fill<T>(slot: &AtomicPtr<T>, bytes: usize) -> Option<*mut T> {
@@ -155,15 +170,21 @@ pub(crate) fn borrow(bytes: usize) -> Option<NonNull<u8>> {
 /// The memory must come from [`borrow`] with this size, and not be used again.
 pub(crate) unsafe fn give_back(start: *mut u8, bytes: usize) {
     if bytes >= OWN_MAPPING {
+        let start = start as usize;
         // SAFETY: the caller's promise.
-        unsafe { sys::unmap(start as usize, bytes) };
+        unsafe {
+            if ranges::remove(start) {
+                sys::unmap(start, bytes)
+            } else {
+                _ = sys::discard(start..start + bytes)
+            }
+        }
     }
 }
 
 /// Zeros that, unlike all the rest, a forked child gets a copy of.
 pub(crate) fn inherited(bytes: usize) -> Option<NonNull<u8>> {
-    let flags = sys::MAP_PRIVATE | sys::MAP_ANONYMOUS;
-    NonNull::new(sys::map(bytes, sys::PROT_READ | sys::PROT_WRITE, flags, -1).ok()? as *mut u8)
+    NonNull::new(map_unlocked(bytes, 0).ok()? as *mut u8)
 }
 
 /// Lends at least `bytes` zeros, aligned to a word. Small buffers lie on the stack, so that they

@@ -14,11 +14,12 @@ use crate::config::{self, Config};
 use crate::glibc::{self, loaded};
 use crate::link::{self, Link};
 use crate::memory::{Arena, FirstWindow};
-use crate::sys::{self, Advice, Descriptor};
-use crate::{collections, heap, io, segment, threads, unwind};
+use crate::ranges::Ranges;
+use crate::sys::{self, Descriptor, HeldSignals};
+use crate::{collections, fork, heap, io, segment, threads, unwind};
 
 /// Everything that a forked child must not inherit. The kernel wipes it on every kind of fork,
-/// and the child then starts afresh at its first call.
+/// and the child then starts afresh at its first call; [`fork`] has the exceptions.
 #[repr(C, align(4096))]
 pub(crate) struct Local {
     status: AtomicU8,
@@ -33,6 +34,7 @@ pub(crate) struct Local {
     pub(crate) descriptors: io::Descriptors,
     pub(crate) cells: heap::Cells,
     pub(crate) shadow: heap::Shadow,
+    pub(crate) ranges: Ranges,
     pub(crate) first_window: FirstWindow,
 }
 
@@ -49,6 +51,7 @@ pub(crate) static LOCAL: Local = Local {
     descriptors: io::Descriptors::new(),
     cells: heap::Cells::new(),
     shadow: heap::Shadow::new(),
+    ranges: Ranges::new(),
     first_window: FirstWindow::new(),
 };
 
@@ -63,15 +66,10 @@ static COLLECTOR_GONE: AtomicBool = AtomicBool::new(false);
 
 /// The process's header, while it is being recorded. The first call starts the recording.
 pub(crate) fn recording() -> Option<&'static ProcessHeader> {
-    if LOCAL.status.load(Relaxed) == FRESH
-        && glibc::startup::is_complete()
-        && LOCAL.status.compare_exchange(FRESH, OFF, Acquire, Relaxed).is_ok()
-        && let Some(header) = config::get().and_then(start)
-    {
-        LOCAL.header.store(core::ptr::from_ref(header).cast_mut(), Relaxed);
-        LOCAL.status.store(ON, Release);
+    if is_fresh() && glibc::startup::is_complete() {
+        try_to_start();
     }
-    if LOCAL.status.load(Acquire) != ON {
+    if LOCAL.status.load(Acquire) != ON || fork::is_frozen() {
         return None;
     }
     if collector_is_gone() {
@@ -79,6 +77,22 @@ pub(crate) fn recording() -> Option<&'static ProcessHeader> {
         return None;
     }
     header()
+}
+
+pub(crate) fn is_fresh() -> bool {
+    LOCAL.status.load(Relaxed) == FRESH
+}
+
+#[cold]
+fn try_to_start() {
+    // A handler's calls would go uncounted meanwhile, and its fork would find half a start.
+    let _held = HeldSignals::new();
+    if LOCAL.status.compare_exchange(FRESH, OFF, Acquire, Relaxed).is_ok()
+        && let Some(header) = config::get().and_then(start)
+    {
+        LOCAL.header.store(core::ptr::from_ref(header).cast_mut(), Relaxed);
+        LOCAL.status.store(ON, Release);
+    }
 }
 
 fn header() -> Option<&'static ProcessHeader> {
@@ -123,9 +137,9 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
     let (pid, parent_image, at_ns) = (sys::id(call::GETPID), IMAGE.load(Relaxed), glibc::now_ns());
     LOCAL.pid.store(pid, Relaxed);
     let is_wanted = config.wants(option::FOLLOW) || (pid == config.session.first_pid && parent_image == 0);
-    // A child inherits the advice along with the zeros.
-    let is_wiped = parent_image != 0
-        || sys::advise(sys::address_of(&LOCAL), size_of::<Local>(), Advice::WipeOnFork).is_ok();
+    if parent_image == 0 {
+        fork::have_local_wiped();
+    }
     if !is_wanted || collector_is_gone() {
         return None;
     }
@@ -140,7 +154,7 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
         COLLECTOR_GONE.store(true, Relaxed);
         return None;
     }
-    let own = link.as_ref().ok().filter(|_| is_wiped).and_then(|link| {
+    let own = link.as_ref().ok().and_then(|link| {
         segment::create(|memory| {
             introduce(link, hello, memory, parent_image == 0 && config.wants(option::STACKS))
         })

@@ -16,6 +16,7 @@ pub(crate) enum Verdict {
     Harm,
 }
 
+const GET_SECCOMP: usize = 21;
 const MAX_FILTERS: usize = 32;
 /// The kernel's own limit for all of a thread's filters.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
@@ -79,6 +80,12 @@ pub(crate) fn verdict(number: usize, arguments: &[usize; 6]) -> Verdict {
     verdicts.max().unwrap_or(Verdict::Allow)
 }
 
+/// Whether the thread has no filter at all, not even one that it inherited.
+pub(crate) fn is_absent() -> bool {
+    // SAFETY: takes no pointer.
+    unsafe { sys::checked(call::PRCTL, &[GET_SECCOMP]) == Ok(0) }
+}
+
 /// Whether a new image, which inherits the filters but not this copy, may load the recorder.
 pub(crate) fn spares_new_image() -> bool {
     // The arguments that filters commonly look at, as the recorder gives them.
@@ -91,6 +98,7 @@ pub(crate) fn spares_new_image() -> bool {
         (call::OPENAT, [sys::AT_FDCWD as usize, 0, 0o2_004_400, 0]),
         (call::FCNTL, [3, 1033, 2, 0]),
         (call::PRCTL, [16, 0, 0, 0]),
+        (call::PRCTL, [GET_SECCOMP, 0, 0, 0]),
         (call::MMAP, [0, 4096, 3, 1]),
         (call::MMAP, [0, 4096, 3, 0x4022]),
         (call::MMAP, [0, 4096, 1, 2]),

@@ -10,9 +10,11 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 use heaplapse_shm::layout::{OWNER_OFFSET, ProcessHeader, SEGMENT_BYTES, SegmentHeader, Shared, flag};
 
 use crate::arch::{PAGE, call};
+use crate::fork;
 use crate::memory::{self, Window};
-use crate::process::{self, LOCAL};
-use crate::sys::{self, Advice, Descriptor};
+use crate::process::LOCAL;
+use crate::ranges::{self, Sharing};
+use crate::sys::{self, Descriptor, Errno, HeldSignals};
 
 const FIRST_WINDOW: usize = 256 << 10;
 const LARGEST_WINDOW: usize = 4 << 20;
@@ -79,6 +81,7 @@ pub(crate) fn create(hand_over: impl FnOnce(&Descriptor) -> bool) -> Option<&'st
         unsafe { sys::unmap(unwanted, FIRST_WINDOW) };
     }
     kept.then(|| FILE_BYTES.store(bytes, Relaxed))?;
+    ranges::add(start, FIRST_WINDOW, Sharing::WithCollector)?;
     let used = (OWNER_OFFSET as usize + size_of::<ProcessHeader>()).into();
     LOCAL.segment.newest.store(memory::keep(Window { start, bytes: usable, used, offset: 0 })?, Release);
     Some(header)
@@ -92,10 +95,8 @@ pub(crate) fn join_as_guest(
     at_ns: u64,
 ) -> Option<&'static ProcessHeader> {
     let segment = header().filter(|segment| segment.unseen_guests.load(Relaxed) < MAX_UNSEEN_GUESTS)?;
-    let Some(window) = map_window(sys::address_of(segment), 0, 16 * PAGE) else {
-        // SAFETY: the owner's header follows the segment's in the inherited window.
-        let owner = unsafe { &*((sys::address_of(segment) + OWNER_OFFSET as usize) as *const ProcessHeader) };
-        owner.flags.fetch_or(flag::CHILD_LOST, Relaxed);
+    let Ok(window) = map_window(sys::address_of(segment), 0, 16 * PAGE) else {
+        raise_in_owner(flag::CHILD_LOST);
         return None;
     };
     LOCAL.segment.newest.store(window, Release);
@@ -109,6 +110,47 @@ pub(crate) fn join_as_guest(
     push(&segment.guests, &header.guest.next, offset);
     fork_has_arrived();
     Some(header)
+}
+
+/// For a child that has no header of its own to raise a flag in.
+pub(crate) fn raise_in_owner(flags: u64) {
+    if let Some(segment) = header() {
+        // SAFETY: the owner's header follows the segment's in the inherited window.
+        let owner = unsafe { &*((sys::address_of(segment) + OWNER_OFFSET as usize) as *const ProcessHeader) };
+        owner.flags.fetch_or(flags, Relaxed);
+    }
+}
+
+/// The one that children inherit.
+pub(crate) fn is_first_window(start: usize) -> bool {
+    start == HEADER.load(Relaxed) as usize
+}
+
+/// For a child that has inherited the other windows too, and is about to forget them.
+pub(crate) fn unmap_later_windows() {
+    ranges::for_each(|range, sharing| {
+        if sharing == Sharing::WithCollector && !is_first_window(range.start) {
+            // SAFETY: it is as if the kernel had left them out.
+            unsafe { sys::unmap(range.start, range.len()) };
+        }
+    });
+}
+
+/// For a child that may yet write to its parent's windows: puts private zeros in their place. It keeps
+/// a copy of the first, where the child may have to become a guest.
+pub(crate) fn cut_off() {
+    const FLAGS: usize = sys::MAP_PRIVATE | sys::MAP_ANONYMOUS | sys::MAP_NORESERVE | sys::MAP_FIXED;
+    let first = HEADER.load(Relaxed) as usize;
+    // SAFETY: an old size of 0 makes a second mapping.
+    let copy = unsafe { sys::checked(call::MREMAP, &[first, 0, FIRST_WINDOW, sys::MREMAP_MAY_MOVE]) };
+    HEADER.store(copy.unwrap_or(0) as *mut _, Relaxed);
+    ranges::for_each(|range, sharing| {
+        if sharing == Sharing::WithCollector {
+            let arguments = [range.start, range.len(), sys::PROT_READ | sys::PROT_WRITE, FLAGS, usize::MAX];
+            // SAFETY: the range is ours, and any bytes are valid in shared memory.
+            let _ = unsafe { sys::checked(call::MMAP, &arguments) };
+        }
+    });
 }
 
 /// The collector need no longer keep the inherited segment for this child's sake.
@@ -141,10 +183,8 @@ pub(crate) fn allocate<T: Shared>() -> Option<(&'static T, u64)> {
         }
         let last_page = window.bytes - PAGE;
         let bytes = (window.bytes * 2).min(LARGEST_WINDOW);
-        let Some(next) = map_window(window.start + last_page, window.offset + last_page as u64, bytes) else {
-            process::stop(flag::OUT_OF_MEMORY);
-            return None;
-        };
+        let next = map_window(window.start + last_page, window.offset + last_page as u64, bytes);
+        let next = next.map_err(memory::give_up).ok()?;
         LOCAL.segment.newest.store(next, Release);
         window = next;
     }
@@ -152,18 +192,28 @@ pub(crate) fn allocate<T: Shared>() -> Option<(&'static T, u64)> {
 
 /// Claims more of the file, and maps it by stretching a copy of the page at `anchor` over it.
 #[cold]
-fn map_window(anchor: usize, anchor_offset: u64, wanted: usize) -> Option<&'static mut Window> {
-    const MAY_MOVE: usize = 1;
-    let offset = header()?.used.fetch_add(wanted as u64, Relaxed);
-    let bytes = wanted.min(FILE_BYTES.load(Relaxed).checked_sub(offset)? as usize) & !(PAGE - 1);
-    let gap = offset.checked_sub(anchor_offset).filter(|gap| bytes > 0 && gap.is_multiple_of(PAGE as u64))?
-        as usize;
+fn map_window(anchor: usize, anchor_offset: u64, wanted: usize) -> sys::Result<&'static mut Window> {
+    // A handler's child must find the window in the list.
+    let _held = HeldSignals::new();
+    let (offset, bytes, gap) = claim(anchor_offset, wanted).ok_or(Errno::NOMEM)?;
     // SAFETY: an old size of 0 makes a second mapping and leaves the first; only the new one is trimmed.
     let start = unsafe {
-        let copy = sys::checked(call::MREMAP, &[anchor, 0, gap + bytes, MAY_MOVE]).ok()?;
+        let copy = sys::checked(call::MREMAP, &[anchor, 0, gap + bytes, sys::MREMAP_MAY_MOVE])?;
         sys::unmap(copy, gap);
         copy + gap
     };
-    let _ = sys::advise(start, bytes, Advice::DontFork);
-    memory::keep(Window { start, bytes, used: 0.into(), offset })
+    ranges::add(start, bytes, Sharing::WithCollector).ok_or(Errno::NOMEM)?;
+    fork::withhold(start..start + bytes, Sharing::WithCollector);
+    memory::keep(Window { start, bytes, used: 0.into(), offset }).ok_or(Errno::NOMEM)
+}
+
+/// The offset and size of a fresh part of the file, and how far it lies after `anchor_offset`.
+fn claim(anchor_offset: u64, wanted: usize) -> Option<(u64, usize, usize)> {
+    if fork::is_frozen() {
+        return None;
+    }
+    let offset = header()?.used.fetch_add(wanted as u64, Relaxed);
+    let bytes = wanted.min(FILE_BYTES.load(Relaxed).checked_sub(offset)? as usize) & !(PAGE - 1);
+    let gap = offset.checked_sub(anchor_offset)? as usize;
+    (bytes > 0 && gap.is_multiple_of(PAGE)).then_some((offset, bytes, gap))
 }

@@ -3,6 +3,7 @@
 
 use core::ffi::CStr;
 use core::mem::zeroed;
+use core::ops::Range;
 
 use crate::arch::{self, Stat, call};
 use crate::sandbox;
@@ -16,6 +17,7 @@ impl Errno {
     pub(crate) const INTR: Self = Self(4);
     pub(crate) const BADF: Self = Self(9);
     pub(crate) const AGAIN: Self = Self(11);
+    pub(crate) const NOMEM: Self = Self(12);
     pub(crate) const FAULT: Self = Self(14);
     pub(crate) const INVAL: Self = Self(22);
     pub(crate) const MFILE: Self = Self(24);
@@ -34,6 +36,7 @@ pub(crate) const MAP_PRIVATE: usize = 2;
 pub(crate) const MAP_FIXED: usize = 0x10;
 pub(crate) const MAP_ANONYMOUS: usize = 0x20;
 pub(crate) const MAP_NORESERVE: usize = 0x4000;
+pub(crate) const MREMAP_MAY_MOVE: usize = 1;
 pub(crate) const AT_FDCWD: i32 = -100;
 pub(crate) const S_IFMT: u32 = 0o170_000;
 pub(crate) const S_IFREG: u32 = 0o100_000;
@@ -42,6 +45,7 @@ pub(crate) const SOL_SOCKET: usize = 1;
 pub(crate) const RLIMIT_FSIZE: usize = 1;
 pub(crate) const RLIMIT_STACK: usize = 3;
 pub(crate) const RLIMIT_NOFILE: usize = 7;
+pub(crate) const RLIMIT_MEMLOCK: usize = 8;
 
 /// # Safety
 /// The arguments must be valid for the call.
@@ -89,6 +93,13 @@ impl Descriptor {
         unsafe { Self::from_call(call::PIDFD_OPEN, &[pid as usize]) }
     }
 
+    pub(crate) fn read<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+        // SAFETY: the kernel fills at most the buffer.
+        let length =
+            unsafe { checked(call::READ, &[self.0 as usize, address_of_mut(buffer), buffer.len()]) }?;
+        Ok(&buffer[..length.min(buffer.len())])
+    }
+
     /// # Safety
     /// As for [`checked`]; the call must return a new descriptor.
     pub(crate) unsafe fn from_call(number: usize, arguments: &[usize]) -> Result<Self> {
@@ -106,10 +117,7 @@ impl Drop for Descriptor {
 
 /// One read of a file in /proc.
 pub(crate) fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-    let file = Descriptor::open(AT_FDCWD, address_of(path))?;
-    // SAFETY: the kernel fills at most the buffer.
-    let length = unsafe { checked(call::READ, &[file.0 as usize, address_of_mut(buffer), buffer.len()]) }?;
-    Ok(&buffer[..length.min(buffer.len())])
+    Descriptor::open(AT_FDCWD, address_of(path))?.read(buffer)
 }
 
 pub(crate) fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
@@ -157,13 +165,30 @@ pub(crate) unsafe fn unmap(start: usize, bytes: usize) {
 #[derive(Clone, Copy)]
 pub(crate) enum Advice {
     DontFork = 10,
+    DoFork = 11,
     NoHugePages = 15,
     WipeOnFork = 18,
+    KeepOnFork = 19,
 }
 
-pub(crate) fn advise(start: usize, bytes: usize, advice: Advice) -> Result<()> {
+pub(crate) fn advise(range: Range<usize>, advice: Advice) -> Result<()> {
     // SAFETY: none of these changes what this process reads there.
-    unsafe { checked(call::MADVISE, &[start, bytes, advice as usize]) }.map(drop)
+    unsafe { checked(call::MADVISE, &[range.start, range.len(), advice as usize]) }.map(drop)
+}
+
+/// Turns private pages into zeros.
+///
+/// # Safety
+/// Nothing may rely on what they held.
+pub(crate) unsafe fn discard(range: Range<usize>) -> Result<()> {
+    const DONT_NEED: usize = 4;
+    // SAFETY: the caller's promise.
+    unsafe { checked(call::MADVISE, &[range.start, range.len(), DONT_NEED]) }.map(drop)
+}
+
+pub(crate) fn unlock(range: Range<usize>) {
+    // SAFETY: changes nothing that this process reads there.
+    let _ = unsafe { checked(call::MUNLOCK, &[range.start, range.len()]) };
 }
 
 /// Whether the 8 bytes at `address` can be read, without risking a fault.
@@ -188,13 +213,18 @@ pub(crate) fn peek(address: usize) -> Option<usize> {
     is_readable(address).then(|| unsafe { (address as *const usize).read_unaligned() })
 }
 
-/// Has the kernel read a word that may go at any moment. Where that is forbidden, it can only [`peek`].
+/// Has the kernel read a word that may go at any moment. Under seccomp, it can only [`peek`].
 pub(crate) fn read_word(address: usize) -> Result<usize> {
     let mut word = 0usize;
     let (to, from) = ([address_of_mut(&mut word), 8], [address, 8]);
     let arguments = [id(call::GETTID) as usize, address_of(&to), 1, address_of(&from), 1];
-    // SAFETY: the kernel writes only `word`.
-    match unsafe { checked(call::PROCESS_VM_READV, &arguments) } {
+    let copied = match sandbox::is_absent() {
+        // SAFETY: the kernel writes only `word`.
+        true => unsafe { checked(call::PROCESS_VM_READV, &arguments) },
+        // Filters often kill for that call, and one from before this image is not known.
+        false => Err(Errno::PERM),
+    };
+    match copied {
         Ok(8) => Ok(word),
         Ok(_) | Err(Errno::FAULT) => Err(Errno::FAULT),
         Err(_) if is_unreadable(address) => Err(Errno::FAULT),

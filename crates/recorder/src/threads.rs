@@ -9,7 +9,7 @@ use heaplapse_shm::note::Note;
 
 use crate::arch::{ADDRESS_BITS, call};
 use crate::config::Once;
-use crate::lane::{self, Lane, Purpose};
+use crate::lane::{self, Lane};
 use crate::process::{self, LOCAL};
 use crate::sys::{self, HeldSignals};
 use crate::{glibc, heap, reentry, usage};
@@ -199,7 +199,7 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<&'static Lane> {
 
 extern "C" fn on_thread_exit(_: usize) {
     reentry::take_back_abandoned();
-    let Some(mut entered) = lane::enter(Purpose::Other) else { return };
+    let Some(mut entered) = lane::enter() else { return };
     let tenant = entered.tenant();
     usage::note_unfinished_wait(&mut entered, tenant);
     usage::sample_own_thread(&mut entered);

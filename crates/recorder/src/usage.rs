@@ -9,7 +9,7 @@ use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{Slot, Usage};
 
 use crate::arch::call;
-use crate::lane::{self, Entered, Purpose, Work};
+use crate::lane::{self, Entered, Work};
 use crate::memory::{self, Text};
 use crate::threads::{self, Tenant};
 use crate::{config, glibc, process, sys};
@@ -115,7 +115,7 @@ pub(crate) fn note_unfinished_wait(entered: &mut Entered, of: &Tenant) {
 
 /// Takes the last figures of the image and of all its threads.
 pub(crate) fn sample_process() {
-    let (Some(header), Some(mut entered)) = (process::recording(), lane::enter(Purpose::Other)) else {
+    let (Some(header), Some(mut entered)) = (process::recording(), lane::enter()) else {
         return;
     };
     let (last, own) = (&header.last_usage, &entered.lane.tenant);

@@ -95,6 +95,10 @@ pub mod flag {
     pub const EARLY_CALLS: u64 = 1 << 12;
     /// A deep-bound plugin calls past the recorder.
     pub const PLUGIN_UNSEEN: u64 = 1 << 13;
+    /// The program has locked all the memory that it may, so the recorder could map none, and stopped counting.
+    pub const LOCK_LIMIT: u64 = 1 << 16;
+    /// A child was forked in the middle of a hook, and made calls before that had returned.
+    pub const FORKED_IN_HOOK: u64 = 1 << 17;
 }
 
 /// One writer's logs. A lane serves one thread at a time.

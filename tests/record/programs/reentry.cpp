@@ -13,6 +13,7 @@ enum { TRAP_FLAG = 0x100, STACK = 128 << 10 };
 static const int AUTODISARM = 1u << 31;
 static int null;
 static volatile long rounds, handled;
+static volatile bool is_stepped = true;
 
 NAMED void in_loop() { free(aligned_alloc(16, 40)); }
 NAMED void in_handler() { free(aligned_alloc(16, 72)); }
@@ -27,10 +28,15 @@ NAMED static void set_stepping(bool is_on) {
 
 static greg_t *registers_of(void *context) { return ((ucontext_t *)context)->uc_mcontext.gregs; }
 
-// Does what a timer's handler could do here, which is nothing while signals are blocked.
+static void start_stepping(int, siginfo_t *, void *context) { registers_of(context)[REG_EFL] |= TRAP_FLAG; }
+
+// Does what a timer's handler could do here. While signals are blocked that is nothing, and steps are
+// slow, so they pause until SIGUSR1 gets through.
 static void (*action)(greg_t *registers);
 static void on_step(int, siginfo_t *, void *context) {
-    if (!sigismember(&((ucontext_t *)context)->uc_sigmask, SIGALRM)) action(registers_of(context));
+    if (!sigismember(&((ucontext_t *)context)->uc_sigmask, SIGUSR1)) return action(registers_of(context));
+    registers_of(context)[REG_EFL] &= ~TRAP_FLAG;
+    raise(SIGUSR1);
 }
 
 static void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags) {
@@ -41,7 +47,7 @@ static void handle(int signal, void (*handler)(int, siginfo_t *, void *), int fl
 }
 
 NAMED static void stepped_round() {
-    set_stepping(true);
+    set_stepping(is_stepped);
     in_loop();
     write(null, "a", 1);
     set_stepping(false);
@@ -84,7 +90,7 @@ static void switch_now_and_then(greg_t *) {
 
 static volatile bool is_over;
 
-static void other_side(int is_stepped) {
+static void other_side() {
     while (!is_over) {
         set_stepping(is_stepped);
         in_other();
@@ -95,21 +101,23 @@ static void other_side(int is_stepped) {
     for (;;) switch_sides();
 }
 
-static void start_other_side(char *stack, bool is_stepped) {
+static void start_other_side(char *stack) {
     getcontext(&contexts[1]);
     contexts[1].uc_stack = {stack, 0, STACK};
-    makecontext(&contexts[1], (void (*)())other_side, 1, is_stepped);
+    makecontext(&contexts[1], other_side, 0);
 }
 
-static volatile bool is_child;
+static volatile bool is_child, is_child_busy;
 
 static void fork_and_return(greg_t *registers) {
+    if (steps_left-- % (is_child_busy ? 40 : 7)) return;
     pid_t child = handled++ % 2 ? _Fork() : syscall(SYS_fork);
     if (child != 0) {
         CHECK(status_of(child) == 0);
         return;
     }
     is_child = true;
+    if (is_child_busy) write(null, "abc", 3);
     registers[REG_EFL] &= ~TRAP_FLAG;
 }
 
@@ -118,8 +126,6 @@ static void end_if_child() {
     REPEAT(3) in_child();
     _exit(0);
 }
-
-static void start_stepping(int, siginfo_t *, void *context) { registers_of(context)[REG_EFL] |= TRAP_FLAG; }
 
 static void write_at_last(greg_t *registers) {
     if (--steps_left > 0) return;
@@ -165,6 +171,7 @@ int main(int argc, char **argv) {
     const char *place = argc > 2 ? argv[2] : "same";
     stack_t alternate = {stacks[0], strcmp(place, "disarmed") ? 0 : AUTODISARM, STACK};
     CHECK(sigaltstack(&alternate, NULL) == 0);
+    handle(SIGUSR1, start_stepping, 0);
     handle(SIGTRAP, on_step, strcmp(place, "same") ? SA_ONSTACK : 0);
 
     SCENE("layers") {
@@ -174,7 +181,7 @@ int main(int argc, char **argv) {
     SCENE("allocates") {
         REPEAT(10) in_loop(), rounds++;
         action = allocate_and_write;
-        REPEAT(3) stepped_round();
+        REPEAT(2) stepped_round();
     }
     SCENE("jumps") {
         action = jump_at_last;
@@ -186,15 +193,21 @@ int main(int argc, char **argv) {
         }
     }
     SCENE("preempts") {
-        start_other_side(stacks[1], true);
+        start_other_side(stacks[1]);
         action = switch_now_and_then;
-        REPEAT(20) stepped_round();
+        // The first rounds make both stacks known, which takes too many steps to interrupt each.
+        REPEAT(30) {
+            is_stepped = round >= 20;
+            stepped_round();
+            if (!is_stepped) switch_sides();
+        }
         is_over = true;
         action = [](greg_t *) {};
         switch_sides();
     }
     SCENE("yields") {
-        start_other_side(stacks[1], false);
+        start_other_side(stacks[1]);
+        is_stepped = false;
         meanwhile = switch_sides;
         REPEAT(1000) in_loop(), rounds++;
         is_over = true;
@@ -219,8 +232,19 @@ int main(int argc, char **argv) {
     }
     SCENE("forks") {
         REPEAT(10) in_loop(), rounds++;
+        is_child_busy = argc > 3;
         action = fork_and_return;
         stepped_round();
+        end_if_child();
+    }
+    SCENE("allocator-forks") {
+        meanwhile = [] {
+            meanwhile = NULL;
+            pid_t child = fork();
+            is_child = child == 0;
+            CHECK(is_child || status_of(child) == 0);
+        };
+        in_loop(), rounds++, handled++;
         end_if_child();
     }
     SCENE("starts") {
@@ -228,7 +252,6 @@ int main(int argc, char **argv) {
         sigset_t usr1, none;
         sigemptyset(&none), sigemptyset(&usr1), sigaddset(&usr1, SIGUSR1);
         sigprocmask(SIG_BLOCK, &usr1, NULL);
-        handle(SIGUSR1, start_stepping, 0);
         action = write_at_last;
         pthread_attr_t attributes;
         pthread_attr_init(&attributes);

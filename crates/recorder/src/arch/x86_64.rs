@@ -28,8 +28,11 @@ pub(crate) const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 /// System call numbers.
 pub(crate) mod call {
     macro_rules! calls {
-        (made: $($made:ident = $a:literal),*; watched: $($watched:ident = $b:literal),*) => {
+        (made: $($made:ident = $a:literal),*; on_request: $($rare:ident = $c:literal),*;
+            watched: $($watched:ident = $b:literal),*) => {
             $(pub(crate) const $made: usize = $a;)*
+            // These follow a like call of the program's, or are made only where there is no filter.
+            $(pub(crate) const $rare: usize = $c;)*
             $(pub(crate) const $watched: usize = $b;)*
             /// Every call that the recorder makes by itself.
             pub(crate) const MADE: &[usize] = &[$($made),*];
@@ -41,9 +44,11 @@ pub(crate) mod call {
             GETSOCKNAME = 51, GETPEERNAME = 52, SETSOCKOPT = 54, GETSOCKOPT = 55, FCNTL = 72, FTRUNCATE = 77, GETRUSAGE = 98,
             GETUID = 102, GETGID = 104, GETEUID = 107, GETEGID = 108, GETPPID = 110,
             PRCTL = 157, GETTID = 186, FGETXATTR = 193, CLOCK_GETTIME = 228, TGKILL = 234, OPENAT = 257,
-            NEWFSTATAT = 262, READLINKAT = 267, PRLIMIT64 = 302, PROCESS_VM_READV = 310,
+            NEWFSTATAT = 262, READLINKAT = 267, PRLIMIT64 = 302,
             MEMFD_CREATE = 319, PIDFD_OPEN = 434;
-        watched: WRITE = 1, DUP2 = 33, EXECVE = 59, DUP3 = 292, SECCOMP = 317, EXECVEAT = 322, CLOSE_RANGE = 436
+        on_request: MLOCK = 149, MUNLOCK = 150, MLOCKALL = 151, PROCESS_VM_READV = 310, MLOCK2 = 325;
+        watched: WRITE = 1, DUP2 = 33, CLONE = 56, FORK = 57, EXECVE = 59, DUP3 = 292, SECCOMP = 317,
+            EXECVEAT = 322, CLONE3 = 435, CLOSE_RANGE = 436
     }
 }
 
@@ -323,7 +328,7 @@ macro_rules! variadic_entry {
     };
 }
 
-/// Defines `$name`, which asks `$choose(first argument)` for a [`Jump`] and takes it, leaving no frame
+/// Defines `$name`, which asks `$choose(its arguments)` for a [`Jump`] and takes it, leaving no frame
 /// of its own and all other arguments as they were.
 macro_rules! dispatching_entry {
     ($(#[$attribute:meta])* $name:ident, $choose:path) => {

@@ -188,8 +188,8 @@ pub(crate) fn on_exit(handler: extern "C" fn(i32)) {
     call_libc!("on_exit"(handler => extern "C" fn(i32), 0 => usize) -> i32);
 }
 
-pub(crate) fn on_fork(before: extern "C" fn(), in_child: extern "C" fn()) {
-    call_libc!("__register_atfork"(before => extern "C" fn(), 0 => usize, in_child => extern "C" fn(), 0 => usize) -> i32);
+pub(crate) fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    call_libc!("__register_atfork"(before => extern "C" fn(), in_parent => extern "C" fn(), in_child => extern "C" fn(), 0 => usize) -> i32);
 }
 
 pub(crate) fn descriptor_of_stream(stream: usize) -> i32 {

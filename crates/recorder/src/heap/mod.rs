@@ -12,7 +12,7 @@ pub(crate) use total::{Batching, Total};
 
 use crate::arch::{Caller, with_caller};
 use crate::config::Config;
-use crate::lane::{self, Purpose, Work};
+use crate::lane::{self, Work};
 use crate::process::LOCAL;
 
 pub(crate) fn start(config: &Config) -> Option<()> {
@@ -58,7 +58,7 @@ fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOn
 /// Counts the free of a block. It must come before the real call, which lets the address be reused.
 #[inline(always)]
 pub(crate) fn release(address: usize) {
-    let entered = if LOCAL.shadow.holds(address) { lane::enter(Purpose::Other) } else { return };
+    let entered = if LOCAL.shadow.holds(address) { lane::enter() } else { return };
     if let Some(block) = LOCAL.shadow.take(address)
         && let Some(mut entered) = entered
     {
@@ -71,7 +71,7 @@ pub(crate) fn release(address: usize) {
 /// `false`, having changed nothing, where there is more to do.
 #[inline(always)]
 pub(crate) fn try_release(address: usize) -> bool {
-    let Some(found) = LOCAL.shadow.find(address) else { return true };
+    let Some(found) = LOCAL.shadow.find_quickly(address) else { return address == 0 };
     let is_counted = !found.is_watched
         && lane::try_enter().is_some_and(|mut entered| entered.heap.try_freed(found.block, address));
     if is_counted {
@@ -113,7 +113,7 @@ pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce(
 #[cold]
 #[inline(never)]
 fn resize_uncounted(old: usize, real: impl FnOnce() -> Resized) -> Resized {
-    let entered = if LOCAL.shadow.holds(old) { lane::enter(Purpose::Other) } else { None };
+    let entered = if LOCAL.shadow.holds(old) { lane::enter() } else { None };
     let Some(mut entered) = entered else { return real() };
     let block = LOCAL.shadow.take(old);
     let result = with_caller(|caller| {

@@ -5,7 +5,7 @@
 use crate::glibc::{self, descriptor_of_folder, descriptor_of_stream};
 use crate::io::Direction::{Read, Write};
 use crate::io::{self, Direction, Family};
-use crate::{arch, sys};
+use crate::{arch, lane, sys};
 
 const MSG_PEEK: usize = 2;
 
@@ -62,7 +62,8 @@ fn peer<'a>(result: usize, address: usize, length: impl FnOnce() -> u32) -> &'a 
 fn room_at(length: usize) -> u32 {
     // A bad pointer must still give EFAULT. Most are to the stack, which spares asking the kernel.
     let (sp, top) = (arch::stack_pointer(), glibc::stack_top(arch::thread_pointer()));
-    let is_on_stack = top.wrapping_sub(sp) < 8 << 20 && (sp..top).contains(&length);
+    let is_on_stack = (sp..top).contains(&length)
+        && lane::enter().is_some_and(|mut entered| entered.stacks.guard().is_own(sp));
     if is_on_stack || sys::is_readable(length & !7) { length_at(length) } else { 0 }
 }
 

@@ -1,15 +1,13 @@
-//! The start and the end of a process, its forks, and the ends of its children.
+//! The start and the end of a process, and the ends of its children.
 
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Release;
 
 use heaplapse_shm::note::Note;
-use heaplapse_shm::session::option;
 
-use super::environment;
+use super::{environment, forks};
 use crate::glibc::{Next, startup};
-use crate::lane::{self, Purpose};
 use crate::sys::ResourceUsage;
-use crate::{config, glibc, process, segment, sys, usage};
+use crate::{fork, glibc, lane, process, sys, usage};
 
 #[used]
 #[cfg_attr(panic = "abort", unsafe(link_section = ".init_array"))]
@@ -19,24 +17,15 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 /// registered from there: the C library allocates while it holds the locks on their lists.
 extern "C" fn on_load() {
     startup::constructors_have_begun();
-    if lane::enter(Purpose::Other).is_some() {
+    if lane::enter().is_some() {
         glibc::on_exit(on_exit);
-        glibc::on_fork(before_fork, in_forked_child);
+        forks::register_handlers();
     }
     environment::hide_from_launcher();
 }
 
-extern "C" fn before_fork() {
-    if config::wants(option::FOLLOW) {
-        segment::header().map(|segment| segment.forks_pending.fetch_add(1, Relaxed));
-    }
-}
-
-extern "C" fn in_forked_child() {
-    lane::enter(Purpose::Other);
-}
-
 extern "C" fn on_exit(code: i32) {
+    fork::before_exit();
     if let Some(header) = process::recording().filter(|_| !process::is_borrowed()) {
         header.exit_status.store(u64::from(code as u8) << 8 | 1, Release);
         usage::sample_process();
@@ -52,7 +41,7 @@ hook!(real = _exit | _Exit | quick_exit(code) {
 /// also that one did.
 fn reaped(pid: i32, status: i32, cpu_ns: u64) -> Option<()> {
     let has_ended = status & 0x7f != 0x7f;
-    let mut entered = (pid > 0 && has_ended).then(|| lane::enter(Purpose::Other))??;
+    let mut entered = (pid > 0 && has_ended).then(lane::enter)??;
     entered.journal.note(Note::ChildExit { pid: pid as u64, status: status as u64, cpu_ns })
 }
 

@@ -4,7 +4,7 @@ use crate::arch::{Caller, Entry, with_caller};
 use crate::config::has_glibc_malloc;
 use crate::glibc::{Next, startup};
 use crate::heap::{self, Resized};
-use crate::lane::{self, Purpose};
+use crate::lane;
 
 pub(super) static MALLOC: Next = Next::new("malloc");
 pub(super) static FREE: Next = Next::new("free");
@@ -23,9 +23,27 @@ extern "C" fn on_malloc(size: usize, entry: Entry) -> usize {
 
 extern "C" fn on_calloc(count: usize, each: usize, entry: Entry) -> usize {
     let (size, caller) = (count.wrapping_mul(each), entry.caller());
-    // SAFETY: as above. It fails where the product wraps.
-    let address = heap::allocate(size, caller, || unsafe { CALLOC.call([count, each]) });
     if startup::is_in_loader(caller.pc) {
+        return loader_calloc(count, each, caller.pc, caller.sp, caller.bp);
+    }
+    // SAFETY: as above. It fails where the product wraps.
+    heap::allocate(size, caller, || unsafe { CALLOC.call([count, each]) })
+}
+
+/// Takes the caller in pieces, which keeps it in registers on the fast path.
+#[cold]
+#[inline(never)]
+fn loader_calloc(count: usize, each: usize, pc: usize, sp: usize, bp: usize) -> usize {
+    // A new thread's vector of thread-local blocks, in which one entry is the recorder's.
+    const VECTOR_ENTRY: usize = 16;
+    let size = count.wrapping_mul(each);
+    let is_vector =
+        each == VECTOR_ENTRY && count > 0 && startup::get().is_some() && startup::is_in_loader(pc);
+    let counted = if is_vector { size.wrapping_sub(VECTOR_ENTRY) } else { size };
+    // SAFETY: the program's own call, passed on.
+    let address =
+        allocate_from(Caller { pc, sp, bp }, counted, &mut || unsafe { CALLOC.call([count, each]) });
+    if startup::is_in_loader(pc) {
         loader_allocated(address, size);
         // SAFETY: the caller is the loader.
         unsafe { super::plugins::follow_loader(address, count, each) };
@@ -35,7 +53,7 @@ extern "C" fn on_calloc(count: usize, each: usize, entry: Entry) -> usize {
 
 #[cold]
 fn loader_allocated(address: usize, size: usize) {
-    if let Some(mut entered) = lane::enter(Purpose::Other)
+    if let Some(mut entered) = lane::enter()
         && entered.loading.loader_allocated(address, size)
     {
         entered.ask_for_attention();

@@ -8,9 +8,8 @@ use heaplapse_shm::slot::{Mapping, Slot};
 
 use crate::arch::{Caller, with_caller};
 use crate::glibc::startup;
-use crate::lane::{self, Purpose};
 use crate::process::LOCAL;
-use crate::{config, sys};
+use crate::{config, lane, sys};
 
 const FAILED: usize = usize::MAX;
 
@@ -25,7 +24,7 @@ fn change(sequence: u64, start: usize, length: usize) -> Mapping {
 
 #[inline(never)]
 fn log_unmap(mapping: Mapping) -> Option<()> {
-    let mut entered = config::wants(option::MAPPINGS).then(|| lane::enter(Purpose::Other))??;
+    let mut entered = config::wants(option::MAPPINGS).then(lane::enter)??;
     entered.journal.open(Slot::Mapping(mapping)).map(drop)
 }
 

@@ -1,17 +1,17 @@
-//! `prctl` and `syscall`, through which programs name threads, sandbox themselves, map, close and exec.
+//! `prctl` and `syscall`, through which programs name threads, sandbox themselves, map, close, fork and exec.
 
 use super::launch::{Way, launch};
 use super::program::Target;
-use super::{mapping, thread};
+use super::{forks, locking, mapping, thread};
 use crate::arch::{Jump, call};
 use crate::glibc::{Next, Strings};
-use crate::{io, lane, process, sandbox, sys};
+use crate::{fork, io, lane, process, sandbox, sys};
 
 static SYSCALL: Next = Next::new("syscall");
 
 fn sandboxing(program: Option<usize>, real: impl FnOnce() -> usize) -> usize {
     // A process that has yet to start recording could not reach the collector afterwards.
-    lane::enter(lane::Purpose::Other);
+    lane::enter();
     sandbox::installing(program, || real() as i32 as isize) as usize
 }
 
@@ -41,8 +41,10 @@ dispatching_entry!(
     choose
 );
 
-extern "C" fn choose(number: usize) -> Jump {
+extern "C" fn choose(number: usize, first: usize, second: usize) -> Jump {
     let target = match number {
+        _ if forks::is_fork(number, first, second) => forking as *const () as usize,
+        call::MLOCKALL => watched as *const () as usize,
         call::MMAP => map as *const () as usize,
         call::PRCTL | call::SECCOMP | call::MUNMAP | call::MREMAP => watched as *const () as usize,
         call::CLOSE | call::DUP2 | call::DUP3 | call::CLOSE_RANGE => watched as *const () as usize,
@@ -79,6 +81,11 @@ extern "C" fn exec(number: usize, a: usize, b: usize, c: usize, d: usize, flags:
     launch(Way::Exec, Target::below(a as i32, b), strings(c), strings(d), &real)
 }
 
+extern "C" fn forking(number: usize, a: usize, b: usize, c: usize, d: usize, e: usize) -> usize {
+    // SAFETY: the program's own call, which has no sixth argument.
+    fork::around(fork::Child::Returns, || unsafe { SYSCALL.call([number, a, b, c, d, e]) })
+}
+
 extern "C" fn watched(number: usize, a: usize, b: usize, c: usize, d: usize, e: usize) -> usize {
     // SAFETY: the program's own call. None of these has a sixth argument.
     let real = || unsafe { SYSCALL.call([number, a, b, c, d, e]) };
@@ -86,6 +93,7 @@ extern "C" fn watched(number: usize, a: usize, b: usize, c: usize, d: usize, e: 
         (call::PRCTL, _) => on_prctl(a, b, c, real),
         (call::SECCOMP, 0) if b as u32 == 0 && c == 0 => sandboxing(None, real),
         (call::SECCOMP, 1) => sandboxing(Some(c), real),
+        (call::MLOCKALL, _) => locking::lock_all(a, real),
         (call::MUNMAP, _) => mapping::unmap(a, b, real),
         (call::MREMAP, _) => mapping::remap([a, b, c, d], real),
         (call::CLOSE, _) => io::closing(a as i32, real),

@@ -8,8 +8,8 @@ use heaplapse_shm::slot::word;
 
 use crate::arch::Jump;
 use crate::glibc::{self, Next};
-use crate::lane::{self, Lane, Purpose};
-use crate::{config, process, sys, threads};
+use crate::lane::{self, Lane};
+use crate::{config, fork, process, sys, threads};
 
 // It jumps on to the start routine, so the thread's stack is what it would have been.
 dispatching_entry!(thread_start, on_thread_start);
@@ -57,20 +57,23 @@ fn create(
     stack_bytes: Option<usize>,
     real: impl FnOnce(usize, usize) -> usize,
 ) -> usize {
+    fork::before_new_thread();
     // The lane carries the routine and its argument across, so that nothing need be allocated.
     let Some(lane) = process::recording().and_then(|_| threads::vacant_lane(stack_bytes)) else {
         return real(start, argument);
     };
     lane.tenant.start.set((start, argument));
+    let pid = process::pid();
     let failure = real(thread_start as *const () as usize, sys::address_of(lane));
-    if failure as i32 != 0 {
+    // A handler may have forked meanwhile, and the lane is then the parent's.
+    if failure as i32 != 0 && process::pid() == pid {
         threads::vacate(lane);
     }
     failure
 }
 
 pub(super) fn renamed(tid: Option<u32>, name: &[u8]) -> Option<()> {
-    let mut entered = lane::enter(Purpose::Other)?;
+    let mut entered = lane::enter()?;
     let tid = tid.unwrap_or(entered.tenant().tid()).into();
     entered.journal.note(Note::ThreadName { tid, at_ns: glibc::now_ns(), name })
 }
@@ -89,12 +92,12 @@ fn wait(real: impl FnOnce() -> usize) -> usize {
         return real();
     }
     // It counts from its start, since it may never return.
-    if let Some(entered) = lane::enter(Purpose::Other) {
+    if let Some(entered) = lane::enter() {
         entered.journal.turn.add(word::WAITS, 1);
         entered.tenant().waiting_since_ns.store(glibc::now_ns(), Relaxed);
     }
     let result = real();
-    if let Some(entered) = lane::enter(Purpose::Other)
+    if let Some(entered) = lane::enter()
         && let since_ns @ 1.. = entered.tenant().waiting_since_ns.swap(0, Relaxed)
     {
         entered.journal.turn.add(word::WAIT_NS, glibc::now_ns().saturating_sub(since_ns));

@@ -7,9 +7,8 @@ use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{Io, Slot, word};
 
 use crate::collections::Table;
-use crate::config;
 use crate::journal::Counters;
-use crate::lane::{self, Purpose};
+use crate::{config, lane};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
@@ -61,7 +60,7 @@ pub(crate) fn count_with_peer(
     family: Family,
     result: usize,
 ) -> Option<()> {
-    let mut entered = lane::enter(Purpose::Other).filter(|entered| entered.io.is_on)?;
+    let mut entered = lane::enter().filter(|entered| entered.io.is_on)?;
     let work = &mut *entered;
     let endpoint = match peer {
         [] => descriptors::endpoint(descriptor, &mut work.journal)?,

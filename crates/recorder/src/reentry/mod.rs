@@ -12,7 +12,8 @@ use crate::arch::Caller;
 use crate::heap::Batching;
 use crate::lane::{self, Entered, Lane};
 use crate::sys::HeldSignals;
-use crate::{process, threads};
+use crate::unwind::Guard;
+use crate::{fork, process, threads};
 
 /// Where a call that has a lane can't be proved gone, it is looked for again after this many others.
 const CALLS_BETWEEN_SEARCHES: u32 = 256;
@@ -25,6 +26,8 @@ pub(crate) struct Nesting {
     detours: Cell<u32>,
     /// A call left it half way through changing a table, so it is never used again.
     is_retired: Cell<bool>,
+    /// The mark is in shared memory, which a frozen child has to give up.
+    mark_at_fork: Cell<Option<usize>>,
 }
 
 /// `first` and the lanes after it.
@@ -41,8 +44,9 @@ pub(crate) fn is_sound(first: &'static Lane) -> bool {
 #[cold]
 #[inline(never)]
 pub(crate) fn enter(caller: Option<Caller>) -> Option<Entered> {
-    let header = process::recording()?;
+    fork::look_around();
     loop {
+        let header = process::recording()?;
         let first = lane::current().or_else(|| threads::adopt(None))?;
         let (mut entered, is_new) = match chain(first).find_map(|lane| lane.occupy(caller)) {
             Some(entered) => (entered, false),
@@ -56,7 +60,7 @@ pub(crate) fn enter(caller: Option<Caller>) -> Option<Entered> {
         if !entered.is_up_to_date() {
             entered.catch_up(header)?;
         }
-        let taken = chain(first).filter(|&lane| !core::ptr::eq(lane, own) && lane.mark().is_some());
+        let taken = taken_lanes(first).filter(|&lane| !core::ptr::eq(lane, own));
         if taken.clone().next().is_none() {
             first.nesting.detours.set(0);
         } else {
@@ -133,6 +137,7 @@ fn take_back(lane: &'static Lane) {
         // Without memory for it, the process has stopped recording.
         if let Some(fresh) = twin(first, Batching::Usual) {
             fresh.nesting.next.set(next);
+            fresh.set_forking(first.forking());
             fresh.make_current();
             threads::moved(first, fresh);
         }
@@ -149,17 +154,55 @@ fn take_back(lane: &'static Lane) {
     }
 }
 
+fn taken_lanes(first: &'static Lane) -> impl Iterator<Item = &'static Lane> + Clone {
+    chain(first).filter(|lane| lane.mark().is_some())
+}
+
+/// For a caller that has no lane itself. Signals must be held.
+fn examine(first: &'static Lane, abandoned: &mut dyn FnMut(&'static Lane)) -> Evidence {
+    Evidence::gather(&mut Guard::new(first.tenant.stack_bytes.get()), taken_lanes(first), None, abandoned)
+}
+
 /// Takes back the lanes of all calls of this thread that are provably gone.
 pub(crate) fn take_back_abandoned() {
-    let Some(first) = lane::current() else { return };
-    let taken = chain(first).filter(|lane| lane.mark().is_some());
-    if taken.clone().next().is_some() {
+    if lane::current().is_some_and(|first| taken_lanes(first).next().is_some()) {
         let _held = HeldSignals::new();
-        Evidence::gather(
-            &mut crate::unwind::Guard::new(first.tenant.stack_bytes.get()),
-            taken,
-            None,
-            &mut take_back,
-        );
+        lane::current().map(|first| examine(first, &mut take_back));
+    }
+}
+
+/// Whether a call of this thread may yet go on with what it has read of the recorder's memory.
+/// Signals must be held.
+pub(crate) fn has_unfinished_call() -> bool {
+    lane::current().is_some_and(|first| examine(first, &mut take_back).interrupts_recorder)
+        || lane::current().is_some_and(|first| taken_lanes(first).next().is_some())
+}
+
+pub(crate) fn save_marks(first: &'static Lane) {
+    chain(first).for_each(|lane| lane.nesting.mark_at_fork.set(lane.mark()));
+}
+
+pub(crate) fn restore_marks(first: &'static Lane) {
+    chain(first).for_each(|lane| lane.set_mark(lane.nesting.mark_at_fork.get()));
+}
+
+/// How far the call is for whose sake a child is [frozen](crate::fork).
+pub(crate) enum Frozen {
+    /// The present call comes from elsewhere, and goes uncounted.
+    Waiting,
+    /// Its allocator makes the present call.
+    Running,
+    Over,
+}
+
+/// Signals must be held.
+pub(crate) fn state_of_frozen_call(first: &'static Lane) -> Frozen {
+    let evidence = examine(first, &mut Lane::evict);
+    if evidence.is_inner {
+        Frozen::Running
+    } else if evidence.interrupts_recorder || taken_lanes(first).next().is_some() {
+        Frozen::Waiting
+    } else {
+        Frozen::Over
     }
 }

@@ -75,6 +75,8 @@ pub(crate) struct Stacks {
     /// The frames of the site that was defined last, which the next one builds on.
     previous: List<u32>,
     generation: u64,
+    /// Looks for hooks among the callers. The frames that it passes are in no site.
+    scout: Walker,
 }
 
 impl Stacks {
@@ -90,6 +92,7 @@ impl Stacks {
             max_sites: config.session.max_stacks.min(MAX_SITES / 2),
             previous: List::default(),
             generation: loaded::generation(),
+            scout: Walker::scout(),
         })
     }
 
@@ -167,6 +170,7 @@ impl Stacks {
         if core::mem::replace(&mut self.generation, generation) != generation {
             self.trie.clear();
             self.walker.forget_code();
+            self.scout.forget_code();
         }
     }
 
@@ -178,7 +182,7 @@ impl Stacks {
         journal: &mut Journal,
         is_wanted: &dyn Fn(usize, usize) -> bool,
     ) -> Option<bool> {
-        self.walker.find_hook(caller, journal, is_wanted)
+        self.scout.find_hook(caller, journal, is_wanted)
     }
 
     pub(crate) fn guard(&mut self) -> &mut Guard {
@@ -187,5 +191,6 @@ impl Stacks {
 
     pub(crate) fn change_thread(&mut self, stack_bytes: Option<usize>) {
         self.walker.guard = Guard::new(stack_bytes);
+        self.scout.guard = Guard::new(stack_bytes);
     }
 }

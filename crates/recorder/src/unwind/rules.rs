@@ -119,9 +119,15 @@ pub(super) struct Rules {
     modules: Table<u32>,
     /// The sizes of the frames whose step is [`Step::FarFromSp`].
     far: List<i32>,
+    /// Frames get no numbers, so the collector never hears of them.
+    is_nameless: bool,
 }
 
 impl Rules {
+    pub(super) fn nameless() -> Self {
+        Self { is_nameless: true, ..Self::default() }
+    }
+
     /// `address` is a byte of the call instruction, or of the instruction that a signal interrupted.
     #[inline(always)]
     pub(super) fn at(&mut self, address: usize, journal: &mut Journal) -> Option<Rule> {
@@ -159,6 +165,9 @@ impl Rules {
     }
 
     fn number(&mut self, owner: &Owner, address: usize, journal: &mut Journal) -> Option<u32> {
+        if self.is_nameless {
+            return Some(FIRST_FRAME);
+        }
         let module = self.modules.get(owner.identity()).or_else(|| {
             let number = self.modules.len() as u32;
             journal.note(Note::Module { key: owner.file_key, path: owner.path })?;

@@ -75,6 +75,11 @@ pub(super) struct Walker {
 }
 
 impl Walker {
+    /// One for [`Self::find_hook`] alone.
+    pub(super) fn scout() -> Self {
+        Self { rules: Rules::nameless(), ..Self::default() }
+    }
+
     /// Innermost first.
     pub(super) fn frames(&self) -> &[u32] {
         &self.frames

@@ -49,6 +49,11 @@ impl Shadow {
         // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
+            if !self.is_malloc_flat.load(Relaxed)
+                && self.paged.put_quickly(address, block, MALLOC_SPACING).is_some()
+            {
+                return Some(());
+            }
             return self.put_slowly(address, block.cell, block.size);
         };
         place.write(block);

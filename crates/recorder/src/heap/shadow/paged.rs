@@ -101,14 +101,21 @@ impl Paged {
     /// No other block starts within `spacing` bytes after this one's start, however small it is.
     #[inline(always)]
     pub(super) fn put(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
-        let extent = block.size.max(spacing);
-        let sheet = match self.top_sheets.by_shortcut(address).and_then(Self::top_sheet) {
-            Some(sheet) if fits(sheet.granule_bits(), address, extent) => sheet,
-            _ => {
-                rare();
-                self.fitting_sheet(address, extent)?
-            }
-        };
+        self.put_quickly(address, block, spacing).or_else(|| {
+            rare();
+            let (entries, tag) = self.fitting_sheet(address, block.size.max(spacing))?.place(address);
+            Code::write(entries, tag, block);
+            Some(())
+        })
+    }
+
+    /// The usual case of [`Paged::put`], which makes no call.
+    #[inline(always)]
+    pub(super) fn put_quickly(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+        let sheet = Self::top_sheet(self.top_sheets.by_shortcut(address)?)?;
+        if !fits(sheet.granule_bits(), address, block.size.max(spacing)) {
+            return None;
+        }
         let (entries, tag) = sheet.place(address);
         Code::write(entries, tag, block);
         Some(())
