@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 
 use perf_event_open_sys::bindings as perf;
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::process::Pid;
 
 /// The wait status of a process that someone has reaped. Needs Linux 6.15.
@@ -110,6 +110,12 @@ impl SharedMemory {
             self.bytes = bytes;
         }
         Ok(())
+    }
+
+    /// Takes the pages out of this process's resident memory, until they are next read.
+    pub(crate) fn page_out(&self) {
+        // SAFETY: the mapping is shared, so its contents stay as they are.
+        let _ = unsafe { rustix::mm::madvise(self.start, self.bytes, Advice::LinuxDontNeed) };
     }
 
     pub(crate) fn words(&self) -> &[AtomicU64] {

@@ -17,6 +17,9 @@ use crate::ids::{Pid, exit_of};
 use crate::protocol::lanes::{Counted, Lanes};
 use crate::protocol::segment::Area;
 
+/// So many notes in one reading are a burst of new stacks, whose pages will not be read again soon.
+const NOTES_IN_BURST: usize = 1 << 15;
+
 /// What a parent got from `wait`.
 #[derive(Clone, Copy)]
 pub(crate) struct Reaped {
@@ -65,8 +68,15 @@ impl Counts {
         // A slot was opened after the notes that it refers to were written, in whichever lane. So
         // slots are read first, and applied last.
         let slots = area.read(|view, header| lanes.read_slots(view, header))?;
+        let mut notes = 0;
         area.read(|view, header| {
-            lanes.read_notes(view, header, |lane, note| self.define(lane, note, identity, context))
+            lanes.read_notes(view, header, |lane, note| {
+                notes += 1;
+                if notes % NOTES_IN_BURST == 0 {
+                    area.segment.page_out();
+                }
+                self.define(lane, note, identity, context)
+            })
         })?;
         self.threads.apply_queue(identity, context.sink)?;
         let has_changed = self.apply(slots, identity, row, context)?;

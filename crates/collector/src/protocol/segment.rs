@@ -21,6 +21,7 @@ const MAX_GUESTS_AT_ONCE: usize = 8192;
 pub(crate) trait Memory {
     fn words(&self) -> &[AtomicU64];
     fn grow(&mut self, bytes: usize) -> io::Result<()>;
+    fn page_out(&self) {}
 }
 
 impl Memory for SharedMemory {
@@ -30,6 +31,10 @@ impl Memory for SharedMemory {
 
     fn grow(&mut self, bytes: usize) -> io::Result<()> {
         self.grow(bytes)
+    }
+
+    fn page_out(&self) {
+        self.page_out();
     }
 }
 
@@ -78,6 +83,12 @@ impl Segment {
     /// Whether a read has failed for lack of address space, and not for what the memory holds.
     pub(crate) fn has_outgrown_us(&self) -> bool {
         self.has_outgrown_us.get()
+    }
+
+    /// The pages that have been read count as the collector's too, also when the kernel picks a process
+    /// to kill for memory. This leaves them to the program.
+    pub(crate) fn page_out(&self) {
+        self.memory.borrow().page_out();
     }
 
     /// Lets its processes stop counting.
