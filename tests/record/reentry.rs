@@ -126,6 +126,31 @@ fn what_such_a_child_does_before_it_returns_is_warned_of() {
 }
 
 #[test]
+fn a_handler_that_interrupts_a_hook_needs_little_stack_to_write_and_fork() {
+    let Scene { handled: bytes, .. } = record_scene(&folder_with_layers(""), &["depth"]);
+    assert!((100..2048).contains(&bytes), "{bytes}");
+}
+
+#[test]
+fn a_vfork_child_during_a_fork_is_not_taken_for_its_child() {
+    let folder = folder_with_layers("");
+    build(&folder, "refusing.c", "");
+    for kernel in ["", "./refusing"] {
+        let (run, report) = as_alone(&folder, &format!("exec {kernel} $RECORD ./reentry vforks"));
+        run.success();
+        let parent = folder.report(&["--pid", &report["processes"][0]["pid"].to_string(), RECORDING]);
+        assert_eq!(counts(&parent, "afterwards"), [1000, 0, 400_000], "{kernel}");
+        assert_eq!(report.rows("processes").len(), 2, "{kernel}");
+    }
+}
+
+#[test]
+fn a_child_that_is_forked_inside_pthread_create_gets_its_thread_and_is_warned_of() {
+    let Scene { report, .. } = record_scene(&folder_with_layers(""), &["creator-forks"]);
+    assert!(report.warnings("limit").concat().contains("signal handler"), "{}", report["warnings"]);
+}
+
+#[test]
 fn a_signal_as_a_thread_starts_makes_no_second_thread() {
     let Scene { rounds, handled, report } = record_scene(&folder_with_layers(""), &["starts"]);
     assert!(handled > 10, "{handled}");

@@ -252,6 +252,10 @@ impl HeldSignals {
             && unsafe { checked(call::RT_SIGPROCMASK, &[Self::BLOCK, address_of(&HELD), address_of_mut(&mut before), 8]) }.is_ok();
         Self { before: is_held.then_some(before) }
     }
+
+    pub(crate) fn is_in_force(&self) -> bool {
+        self.before.is_some()
+    }
 }
 
 impl Drop for HeldSignals {

@@ -34,6 +34,8 @@ pub(crate) struct Tenant {
     next_leaving: AtomicUsize,
     /// The start routine and argument of the thread that the lane is being handed to.
     pub(crate) start: Cell<(usize, usize)>,
+    /// How many calls of `pthread_create` it is in the middle of.
+    pub(crate) creating: Cell<u32>,
     /// The size of the thread's stack, if its creator gave one.
     pub(crate) stack_bytes: Cell<Option<usize>>,
     /// Bytes and calls of the recorder's own reads on this thread.
@@ -49,6 +51,10 @@ impl Tenant {
 
     pub(crate) fn tid(&self) -> u32 {
         self.tid.load(Relaxed)
+    }
+
+    pub(crate) fn is_creating(&self) -> bool {
+        self.creating.get() != 0
     }
 
     pub(crate) fn copy_from(&self, other: &Self) {
@@ -99,6 +105,7 @@ fn enlist(lane: &'static Lane) {
 pub(crate) fn moved(old: &Lane, new: &'static Lane) {
     let copy = |from: &AtomicU64, to: &AtomicU64| to.store(from.load(Relaxed), Relaxed);
     old.tenant.own_reads.iter().zip(&new.tenant.own_reads).for_each(|(from, to)| copy(from, to));
+    new.tenant.creating.set(old.tenant.creating.get());
     copy(&old.tenant.waiting_since_ns, &new.tenant.waiting_since_ns);
     if old.tenant.is_leaving.swap(1, Relaxed) != 0 {
         vacate(new);
@@ -168,6 +175,7 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<&'static Lane> {
     lane.tenant.thread.store(thread, Relaxed);
     lane.tenant.tid.store(tid, Relaxed);
     lane.tenant.is_leaving.store(0, Relaxed);
+    lane.tenant.creating.set(0);
     lane.tenant.own_reads.iter().for_each(|count| count.store(0, Relaxed));
     lane.tenant.waiting_since_ns.store(0, Relaxed);
     if LOCAL.threads.alive.fetch_add(1, Relaxed) == 1 {

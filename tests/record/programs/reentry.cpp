@@ -162,6 +162,36 @@ NAMED static void allocators_own_needs() {
     mmap(NULL, 1 << 20, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
+static char *handler_frame;
+
+NAMED static void write_and_fork(int, siginfo_t *, void *) {
+    handler_frame = (char *)__builtin_frame_address(0);
+    write(null, "abc", 3);
+    if (_Fork() == 0) syscall(SYS_exit, 0);
+}
+
+// Runs after the recorder's own preparation for a fork.
+static bool should_vfork;
+static void vfork_and_write() {
+    if (!should_vfork) return;
+    pid_t child = vfork();
+    if (child == 0) write(null, "abc", 3), _exit(0);
+    CHECK(status_of(child) == 0);
+}
+
+__attribute__((section(".preinit_array"), used)) static void (*const register_first)() = [] {
+    pthread_atfork(vfork_and_write, NULL, NULL);
+};
+
+static void *unwritable;
+
+static void allow_and_fork(int, siginfo_t *, void *) {
+    mprotect(unwritable, 1, PROT_READ | PROT_WRITE);
+    pid_t child = _Fork();
+    is_child = child == 0;
+    CHECK(is_child || status_of(child) == 0);
+}
+
 int main(int argc, char **argv) {
     // These lie within the thread's own stack, above the calls that they interrupt.
     char stacks[2][STACK];
@@ -245,6 +275,34 @@ int main(int argc, char **argv) {
             CHECK(is_child || status_of(child) == 0);
         };
         in_loop(), rounds++, handled++;
+        end_if_child();
+    }
+    SCENE("depth") {
+        write(null, "a", 1);
+        if (_Fork() == 0) _exit(0);
+        memset(stacks[0], 1, STACK);
+        handle(SIGUSR2, write_and_fork, SA_ONSTACK);
+        meanwhile = [] { raise(SIGUSR2); };
+        in_loop();
+        char *lowest = stacks[0];
+        while (*lowest == 1) lowest++;
+        handled = handler_frame - lowest;
+        while (wait(NULL) > 0) {}
+    }
+    SCENE("vforks") {
+        REPEAT(10) in_loop(), rounds++;
+        should_vfork = true;
+        pid_t child = fork();
+        if (child == 0) _exit(0);
+        CHECK(status_of(child) == 0);
+    }
+    SCENE("creator-forks") {
+        // `pthread_create` faults as it stores the thread's id.
+        unwritable = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        handle(SIGSEGV, allow_and_fork, SA_RESETHAND);
+        void *result;
+        CHECK(pthread_create((pthread_t *)unwritable, NULL, [](void *given) { return given; }, argv) == 0);
+        CHECK(pthread_join(*(pthread_t *)unwritable, &result) == 0 && result == argv);
         end_if_child();
     }
     SCENE("starts") {

@@ -222,6 +222,33 @@ pub(crate) fn with_caller<T, F: FnOnce(Caller) -> T>(work: F) -> T {
     }
 }
 
+/// Runs `work` on another stack.
+///
+/// # Safety
+/// `top` must be the 16-aligned end of memory that is large enough, and that nothing else uses meanwhile.
+pub(crate) unsafe fn run_on_stack(top: usize, mut work: &mut dyn FnMut()) {
+    extern "C" fn run(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+
+    #[unsafe(naked)]
+    unsafe extern "C" fn switch(work: *mut (), top: usize) {
+        naked_asm!(
+            ".cfi_startproc",
+            "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
+            "mov rbp, rsp", ".cfi_def_cfa_register rbp",
+            "mov rsp, rsi", "call {}",
+            "leave", ".cfi_def_cfa rsp, 8",
+            "ret",
+            ".cfi_endproc",
+            sym run,
+        )
+    }
+
+    // SAFETY: the caller's promise.
+    unsafe { switch((&raw mut work).cast(), top) }
+}
+
 /// The registers that outlive a call, by DWARF number.
 #[inline(always)]
 pub(crate) fn capture(registers: &mut [usize; register::COUNT]) {

@@ -57,16 +57,14 @@ fn create(
     stack_bytes: Option<usize>,
     real: impl FnOnce(usize, usize) -> usize,
 ) -> usize {
-    fork::before_new_thread();
+    let _creating = fork::Creating::begin();
     // The lane carries the routine and its argument across, so that nothing need be allocated.
     let Some(lane) = process::recording().and_then(|_| threads::vacant_lane(stack_bytes)) else {
         return real(start, argument);
     };
     lane.tenant.start.set((start, argument));
-    let pid = process::pid();
     let failure = real(thread_start as *const () as usize, sys::address_of(lane));
-    // A handler may have forked meanwhile, and the lane is then the parent's.
-    if failure as i32 != 0 && process::pid() == pid {
+    if failure as i32 != 0 {
         threads::vacate(lane);
     }
     failure

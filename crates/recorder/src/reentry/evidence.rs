@@ -6,7 +6,7 @@ use crate::arch;
 use crate::glibc::startup;
 use crate::lane::Lane;
 use crate::sys::{self, Errno};
-use crate::unwind::{self, Ending, Guard};
+use crate::unwind::{self, Ending, Guard, Registers};
 
 /// A larger frame may hold a stack of its own, for a coroutine or a signal handler. `MINSIGSTKSZ`.
 const SMALL_FRAME: usize = 2048;
@@ -28,6 +28,7 @@ impl Evidence {
     #[inline(never)]
     pub(super) fn gather(
         guard: &mut Guard,
+        start: &Registers,
         taken: impl Iterator<Item = &'static Lane> + Clone,
         own_mark: Option<usize>,
         abandoned: &mut dyn FnMut(&'static Lane),
@@ -49,7 +50,7 @@ impl Evidence {
 
         let mut evidence = Self::default();
         let (mut met_signal, mut is_one_stack) = (false, true);
-        let ending = unwind::trace(guard, &mut |frame| {
+        let ending = unwind::trace(guard, start, &mut |frame| {
             evidence.interrupts_recorder |= frame.is_recorder && frame.is_interrupted;
             met_signal |= frame.is_signal;
             is_one_stack &= frame.sp < frame.caller_sp;
@@ -69,12 +70,13 @@ impl Evidence {
             ControlFlow::Continue(())
         });
 
+        let sp = start[arch::register::SP];
         match ending {
             _ if met_signal => {}
             // Nothing on the thread's own stack lives below the frames that lead back to its start.
-            Ending::StartOfThread if is_one_stack && guard.is_own(arch::stack_pointer()) => {
+            Ending::StartOfThread if is_one_stack && guard.is_own(sp) => {
                 for (lane, mark) in marked() {
-                    if mark < arch::stack_pointer() && guard.is_own(mark) {
+                    if mark < sp && guard.is_own(mark) {
                         give_up(lane);
                     }
                 }

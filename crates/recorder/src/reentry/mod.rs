@@ -3,10 +3,12 @@
 //! Such a call takes a lane further down the thread's chain, and the stack then tells what it is: the
 //! allocator's own call, which is not counted, or any other, which is. See "Re-entry" in ARCHITECTURE.md.
 
+mod aside;
 mod evidence;
 
 use core::cell::Cell;
 
+use self::aside::SpareStack;
 use self::evidence::Evidence;
 use crate::arch::Caller;
 use crate::heap::Batching;
@@ -28,6 +30,7 @@ pub(crate) struct Nesting {
     is_retired: Cell<bool>,
     /// The mark is in shared memory, which a frozen child has to give up.
     mark_at_fork: Cell<Option<usize>>,
+    spare_stack: SpareStack,
 }
 
 /// `first` and the lanes after it.
@@ -74,9 +77,10 @@ pub(crate) fn enter(caller: Option<Caller>) -> Option<Entered> {
             }
             let detours = first.nesting.detours.replace(first.nesting.detours.get().wrapping_add(1));
             if is_inner.is_none() || is_new || detours.is_multiple_of(CALLS_BETWEEN_SEARCHES) {
-                let _held = HeldSignals::new();
-                let own_mark = own.mark();
-                let evidence = Evidence::gather(entered.stacks.guard(), taken, own_mark, &mut take_back);
+                let (guard, mut evidence) = (entered.stacks.guard(), Evidence::default());
+                first.nesting.spare_stack.run(&HeldSignals::new(), &mut |start| {
+                    evidence = Evidence::gather(guard, start, taken.clone(), own.mark(), &mut take_back);
+                });
                 if evidence.is_inner && is_inner.is_none() {
                     return None;
                 }
@@ -110,6 +114,7 @@ fn is_inner(
 }
 
 /// Another lane for the thread whose first is `first`.
+#[inline(never)]
 fn twin(first: &Lane, batching: Batching) -> Option<&'static Lane> {
     let twin = Lane::create()?;
     twin.change_thread(&first.tenant, batching)?;
@@ -117,9 +122,10 @@ fn twin(first: &Lane, batching: Batching) -> Option<&'static Lane> {
 }
 
 fn lengthen_chain(caller: Option<Caller>) -> Option<Entered> {
-    let _held = HeldSignals::new();
-    let first = lane::current()?;
-    let lane = twin(first, Batching::Never)?;
+    let held = HeldSignals::new();
+    let (first, mut lane) = (lane::current()?, None);
+    first.nesting.spare_stack.run(&held, &mut |_| lane = twin(first, Batching::Never));
+    let lane = lane?;
     let entered = lane.occupy(caller)?;
     chain(first).last()?.nesting.next.set(Some(lane));
     Some(entered)
@@ -137,6 +143,7 @@ fn take_back(lane: &'static Lane) {
         // Without memory for it, the process has stopped recording.
         if let Some(fresh) = twin(first, Batching::Usual) {
             fresh.nesting.next.set(next);
+            fresh.nesting.spare_stack.take_over(&first.nesting.spare_stack);
             fresh.set_forking(first.forking());
             fresh.make_current();
             threads::moved(first, fresh);
@@ -158,24 +165,29 @@ fn taken_lanes(first: &'static Lane) -> impl Iterator<Item = &'static Lane> + Cl
     chain(first).filter(|lane| lane.mark().is_some())
 }
 
-/// For a caller that has no lane itself. Signals must be held.
-fn examine(first: &'static Lane, abandoned: &mut dyn FnMut(&'static Lane)) -> Evidence {
-    Evidence::gather(&mut Guard::new(first.tenant.stack_bytes.get()), taken_lanes(first), None, abandoned)
+/// For a caller that has no lane itself.
+fn examine(first: &'static Lane, held: &HeldSignals, abandoned: &mut dyn FnMut(&'static Lane)) -> Evidence {
+    let mut evidence = Evidence::default();
+    first.nesting.spare_stack.run(held, &mut |start| {
+        let mut guard = Guard::new(first.tenant.stack_bytes.get());
+        evidence = Evidence::gather(&mut guard, start, taken_lanes(first), None, abandoned);
+    });
+    evidence
 }
 
 /// Takes back the lanes of all calls of this thread that are provably gone.
 pub(crate) fn take_back_abandoned() {
     if lane::current().is_some_and(|first| taken_lanes(first).next().is_some()) {
-        let _held = HeldSignals::new();
-        lane::current().map(|first| examine(first, &mut take_back));
+        let held = HeldSignals::new();
+        lane::current().map(|first| examine(first, &held, &mut take_back));
     }
 }
 
 /// Whether a call of this thread may yet go on with what it has read of the recorder's memory.
-/// Signals must be held.
-pub(crate) fn has_unfinished_call() -> bool {
-    lane::current().is_some_and(|first| examine(first, &mut take_back).interrupts_recorder)
-        || lane::current().is_some_and(|first| taken_lanes(first).next().is_some())
+pub(crate) fn has_unfinished_call(held: &HeldSignals) -> bool {
+    lane::current().is_some_and(|first| examine(first, held, &mut take_back).interrupts_recorder)
+        || lane::current()
+            .is_some_and(|first| taken_lanes(first).next().is_some() || first.tenant.is_creating())
 }
 
 pub(crate) fn save_marks(first: &'static Lane) {
@@ -195,9 +207,8 @@ pub(crate) enum Frozen {
     Over,
 }
 
-/// Signals must be held.
-pub(crate) fn state_of_frozen_call(first: &'static Lane) -> Frozen {
-    let evidence = examine(first, &mut Lane::evict);
+pub(crate) fn state_of_frozen_call(first: &'static Lane, held: &HeldSignals) -> Frozen {
+    let evidence = examine(first, held, &mut Lane::evict);
     if evidence.is_inner {
         Frozen::Running
     } else if evidence.interrupts_recorder || taken_lanes(first).next().is_some() {

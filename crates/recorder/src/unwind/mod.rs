@@ -23,7 +23,7 @@ use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{EMPTY_SITE, FIRST_SITE, MAX_SITES, MERGED_SITE};
 
 pub(crate) use self::guard::Guard;
-pub(crate) use self::trace::{Ending, trace};
+pub(crate) use self::trace::{Ending, Registers, trace};
 use self::trie::Trie;
 use self::walk::Walker;
 use crate::arch::Caller;

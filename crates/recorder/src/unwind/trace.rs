@@ -15,7 +15,7 @@ use crate::glibc::{loaded, startup};
 /// Hidden frames take steps too, so a loop of them must end as well.
 pub(super) const MAX_STEPS: usize = MAX_FRAMES + 64;
 
-type Registers = [usize; register::COUNT];
+pub(crate) type Registers = [usize; register::COUNT];
 
 pub(crate) struct Frame {
     /// A byte of the call instruction, or of the instruction that a signal interrupted.
@@ -41,12 +41,18 @@ pub(crate) enum Ending {
     },
 }
 
-/// Shows `visit` each frame that has a caller, innermost first.
-pub(crate) fn trace(guard: &mut Guard, visit: &mut dyn FnMut(&Frame) -> ControlFlow<()>) -> Ending {
-    trace_to_last(guard, visit).0
+/// Shows `visit` each frame that has a caller, innermost first. The frame in which `start` was
+/// [captured](arch::capture) must still be there.
+pub(crate) fn trace(
+    guard: &mut Guard,
+    start: &Registers,
+    visit: &mut dyn FnMut(&Frame) -> ControlFlow<()>,
+) -> Ending {
+    let mut registers = *start;
+    follow(guard, &mut registers, visit).0
 }
 
-/// Also gives the address in the last frame, where `visit` has not seen that.
+/// Starts here, and also gives the address in the last frame, where `visit` has not seen that.
 #[cold]
 #[inline(never)]
 pub(super) fn trace_to_last(
@@ -55,11 +61,20 @@ pub(super) fn trace_to_last(
 ) -> (Ending, Option<usize>) {
     let mut registers = [0; register::COUNT];
     arch::capture(&mut registers);
+    follow(guard, &mut registers, visit)
+}
+
+#[inline(always)]
+fn follow(
+    guard: &mut Guard,
+    registers: &mut Registers,
+    visit: &mut dyn FnMut(&Frame) -> ControlFlow<()>,
+) -> (Ending, Option<usize>) {
     guard.begin_walk(registers[register::SP]);
     let mut is_interrupted = false;
     for _ in 0..MAX_STEPS {
         let address = registers[register::PC].wrapping_sub((!is_interrupted).into());
-        let frame = match step(guard, address, is_interrupted, &mut registers) {
+        let frame = match step(guard, address, is_interrupted, registers) {
             Ok(frame) => frame,
             Err(ending) => return (ending, Some(address)),
         };
