@@ -22,6 +22,7 @@ pub mod text;
 mod top;
 
 pub use counters::{Counters, Io, Traffic};
+pub use engine::progress::Progress;
 pub use engine::scope::{Memory, Scope, ThreadChoice};
 pub use heaplapse_format::{Error, Result};
 pub use heaplapse_text::units;

@@ -11,12 +11,14 @@
 //! | `walk` | Goes down the index: to intervals where it must, and only to digests or sums where it can |
 //! | `replay` | Plays a selection forwards, for all that depends on order, such as peaks and timelines |
 //! | `prefix_sums` | Each site's counters up to a boundary. A range's counters are the difference of two |
+//! | `progress` | Lets another thread follow a walk, and cancel it |
 //!
 //! A replay runs at a *resolution*: interval by interval, or in as few steps as the caller's boundaries allow.
 //! The file's digests are of every process and thread, so a narrower selection gets a *partial index*: digests
 //! of its own, made in one pass and kept.
 
 pub(crate) mod prefix_sums;
+pub(crate) mod progress;
 pub(crate) mod replay;
 pub(crate) mod scope;
 pub(crate) mod selection;

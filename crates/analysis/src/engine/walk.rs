@@ -6,6 +6,7 @@ use std::sync::Arc;
 use heaplapse_format::index::{Detail, Digest, Entry, Rows, Shard};
 use heaplapse_format::{Error, Interval, Result, SiteRow, StackId};
 
+use super::progress;
 use crate::{Memory, Recording};
 
 /// A series is sampled exactly where it was asked for as long as that takes this many more rows,
@@ -106,9 +107,13 @@ impl Recording {
         visit: &mut dyn FnMut(Piece) -> Result<(), E>,
     ) -> Result<(), E> {
         for entry in overlapping(entries, range) {
+            progress::go_on()?;
             if entry.is_batch() {
-                let rows =
-                    self.batch(entry, detail, cuts.is_none() && range.end - range.start > LONG_PASS)?;
+                let is_long = cuts.is_none() && range.end - range.start > LONG_PASS;
+                if is_long {
+                    progress::report(entry.range().end - range.start, range.end - range.start);
+                }
+                let rows = self.batch(entry, detail, is_long)?;
                 let mut intervals = rows.intervals.iter().filter(|interval| range.contains(&interval.index));
                 intervals.try_for_each(|interval| visit(Piece::Interval(interval)))?;
                 continue;
@@ -133,6 +138,7 @@ impl Recording {
         visit: &mut dyn FnMut(Holder) -> Result<()>,
     ) -> Result<()> {
         for entry in overlapping(entries, range).filter(|entry| entry.cost(memory.table()) > 0) {
+            progress::go_on()?;
             if entry.is_batch() {
                 visit(Holder { entry, shards: None })?;
                 continue;

@@ -9,6 +9,7 @@ use heaplapse_format::{Bucket, Error, Mode, ProcessId, Result, SiteSizeRow, Stac
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::counters::add;
+use crate::engine::progress;
 use crate::engine::replay::Resolution;
 use crate::memos::lock;
 use crate::{Recording, Scope};
@@ -149,6 +150,7 @@ impl Recording {
             .iter()
             .filter(|entry| *entry.offsets().end() >= unseen_from && entry.cost(Table::SiteSizes) > 0)
         {
+            progress::go_on()?;
             if entry.is_batch() {
                 sums.add(&self.store.batch_once(entry, Detail::SiteSizes)?.site_sizes);
                 continue;
