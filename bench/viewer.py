@@ -1,23 +1,31 @@
 #!/usr/bin/env python3
-"""Times the viewer on a recording: its first screen, and how far it falls behind a held key."""
+"""Times the viewer on a recording: its first screen, how soon it answers a key, and how soon the figures follow."""
 
 import argparse
 import fcntl
 import os
 import pty
 import select
+import statistics
 import struct
 import termios
 import time
 from pathlib import Path
 
-REPEATS, REPEAT_S = 60, 1 / 30
-# What to type first, the keys to hold, and what undoes them.
-HOLDS = {
-    "move the cursor": (b"", b"l", b"x"),
-    "select a range": (b"v", b"l", b"x"),
-    "zoom and pan": (b"", b"+++LLLL---", b"x"),
-    "move down the sites": (b"", b"j", b"g"),
+REPEAT_S = 1 / 30
+# Keys that are typed one after another, at the pace of a held key. `x` and `1` undo each line.
+SCRIPTS = {
+    "move the cursor": b"l" * 40,
+    "select a range": b"v" + b"l" * 20 + b"v",
+    "zoom and pan": b"+++LLLL---" * 2,
+    "sort and move": b"jjjjsjjjjsssssI",
+    "flame graph": b"2",
+    "walk the flame graph": b"2jjllkkhh\r\r",
+    "tree": b"2oI",
+    "walk the tree": b"2jjjjGg\r\r",
+    "the other tabs": b"3jj4oo5ss",
+    "choose a thread": b"tjj\r",
+    "type a filter": b"/step1\r",
 }
 
 
@@ -46,19 +54,25 @@ class Viewer:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
         return next(line.split()[1] for line in lines if line.startswith(key))
 
-    def type_and_settle(self, keys: bytes) -> None:
-        os.write(self.terminal, keys)
-        while self.read_for(0.3) or self.status("State") != "S":
-            pass
+    def is_busy(self) -> bool:
+        try:
+            threads = [path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/comm")]
+        except OSError:
+            return True
+        return "query\n" in threads or self.status("State") != "S"
 
-    def lag(self, keys: bytes) -> float:
-        """Holds `keys`, then times how long one more key takes to show: `?` opens the help."""
-        for repeat in range(REPEATS):
-            os.write(self.terminal, bytes([keys[repeat % len(keys)]]))
-            self.read_for(REPEAT_S)
-        os.write(self.terminal, b"?")
-        seconds = self.seconds_until(b"Anywhere")
-        self.type_and_settle(b"q")
+    def seconds_until_idle(self) -> float:
+        start = last_busy = time.monotonic()
+        while time.monotonic() - last_busy < 0.1:
+            if self.read_for(0.005) or self.is_busy():
+                last_busy = time.monotonic()
+        return last_busy - start
+
+    def answer(self, key: int) -> float:
+        """Times a key by a Ctrl-L behind it, after which the first frame is painted in full."""
+        os.write(self.terminal, bytes([key]) + b"\x0c")
+        seconds = self.seconds_until(b"Timeline")
+        self.read_for(max(0.002, REPEAT_S - seconds))
         return seconds
 
 
@@ -68,14 +82,15 @@ def main() -> None:
     parser.add_argument("--heaplapse", default="target/release/heaplapse")
     args = parser.parse_args()
     viewer = Viewer(args.heaplapse, args.recording)
-    print(f"first screen: {viewer.seconds_until(b'quit'):.2f} s")
-    for name, (before, keys, after) in HOLDS.items():
-        viewer.type_and_settle(before)
-        print(f"{name}: {viewer.lag(keys) * 1000:.0f} ms behind")
-        viewer.type_and_settle(after)
-    for tab in b"23451":
-        viewer.type_and_settle(bytes([tab]))
-    print(f"peak memory after every tab: {int(viewer.status('VmHWM')) // 1024} MiB")
+    first = viewer.seconds_until(b"quit")
+    print(f"first screen: {first:.2f} s, whole after {first + viewer.seconds_until_idle():.2f} s")
+    for name, keys in SCRIPTS.items():
+        times = [viewer.answer(key) * 1000 for key in keys]
+        answered = f"median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms"
+        print(f"{name}: {answered}; whole {viewer.seconds_until_idle():.2f} s after the last key", flush=True)
+        os.write(viewer.terminal, b"x1")
+        viewer.seconds_until_idle()
+    print(f"peak memory: {int(viewer.status('VmHWM')) // 1024} MiB")
     os.write(viewer.terminal, b"q")
     os.waitpid(viewer.pid, 0)
 

@@ -1,6 +1,7 @@
-//! Sleeps until the user does something, and hands over all that has piled up at once.
+//! Sleeps until the user does something or a query ends, and hands over all that has piled up at once.
 
 use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ pub(crate) struct Batch {
     /// What is on the screen is no longer known.
     pub(crate) disturbed: bool,
     pub(crate) hung_up: bool,
+    /// The place of a query that has ended.
+    pub(crate) answered: Option<usize>,
 }
 
 impl Input {
@@ -30,18 +33,26 @@ impl Input {
     }
 
     /// The waiting is done here because crossterm spins for ever on a terminal that has hung up.
-    pub(crate) fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Batch> {
+    pub(crate) fn wait<'a>(
+        &mut self,
+        timeout: Option<Duration>,
+        queries: impl Iterator<Item = BorrowedFd<'a>>,
+    ) -> io::Result<Batch> {
         let stdin = io::stdin();
-        let mut sources = [PollFd::new(&stdin, PollFlags::IN), PollFd::new(&self.resized, PollFlags::IN)];
+        let mut sources = vec![PollFd::new(&stdin, PollFlags::IN), PollFd::new(&self.resized, PollFlags::IN)];
+        for query in queries {
+            sources.push(PollFd::from_borrowed_fd(query, PollFlags::IN));
+        }
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         match poll(&mut sources, timeout.as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let [keyboard, resized] = sources.map(|source| source.revents());
+        let (keyboard, resized) = (sources[0].revents(), sources[1].revents());
         let mut batch = Batch {
             hung_up: keyboard.intersects(PollFlags::HUP | PollFlags::ERR | PollFlags::NVAL),
             disturbed: resized.contains(PollFlags::IN),
+            answered: sources[2..].iter().position(|query| !query.revents().is_empty()),
             events: Vec::new(),
         };
         if batch.disturbed {

@@ -1,11 +1,13 @@
 //! The terminal viewer.
 //!
 //! `keymap` names an action for a key, `update` applies it to the `state`, and `view` draws that state
-//! with rows from `data`, which asks `analysis` and remembers the answers.
+//! with rows from `data`, which asks `analysis` and remembers the answers. None of them waits for an
+//! answer: the `worker` finds it on another thread. `data::ask` says how, and how to add a query.
 
 mod app;
 mod data;
 mod editor;
+mod event_loop;
 mod input;
 mod kept;
 mod keymap;
@@ -19,6 +21,7 @@ mod theme;
 mod update;
 mod view;
 mod widgets;
+mod worker;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -73,5 +76,5 @@ pub fn has_terminal() -> bool {
 
 /// Shows a recording until the user quits.
 pub fn run(recording: Recording, options: Options) -> io::Result<()> {
-    app::run(recording, options)
+    event_loop::run(recording, options)
 }

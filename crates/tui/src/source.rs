@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A recording may name any path, so only what could be a source file is read.
 const LARGEST_FILE: u64 = 32 << 20;
@@ -16,26 +16,31 @@ pub(crate) struct SourceFile {
     pub(crate) lines: Vec<String>,
 }
 
+type Files = HashMap<String, Option<Arc<SourceFile>>>;
+
 #[derive(Default)]
 pub(crate) struct Sources {
     folders: Vec<PathBuf>,
-    files: HashMap<String, Option<Rc<SourceFile>>>,
+    files: Mutex<Files>,
 }
 
 impl Sources {
     pub(crate) fn new(folders: Vec<PathBuf>) -> Self {
-        Self { folders, files: HashMap::new() }
+        Self { folders, files: Mutex::default() }
     }
 
-    pub(crate) fn get(&mut self, recorded: &str) -> Option<Rc<SourceFile>> {
-        if !self.files.contains_key(recorded) {
-            if self.files.len() >= FILES_KEPT {
-                self.forget();
-            }
-            let file = self.candidates(Path::new(recorded)).find_map(|path| read(path, recorded));
-            self.files.insert(recorded.to_owned(), file.map(Rc::new));
+    fn files(&self) -> MutexGuard<'_, Files> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn get(&self, recorded: &str) -> Option<Arc<SourceFile>> {
+        let mut files = self.files();
+        if files.len() >= FILES_KEPT {
+            files.clear();
         }
-        self.files[recorded].clone()
+        let find =
+            || self.candidates(Path::new(recorded)).find_map(|path| read(path, recorded)).map(Arc::new);
+        files.entry(recorded.to_owned()).or_insert_with(find).clone()
     }
 
     /// Cheap enough to ask of every file in a recording.
@@ -43,8 +48,8 @@ impl Sources {
         self.candidates(Path::new(recorded)).any(|path| path.is_file())
     }
 
-    pub(crate) fn forget(&mut self) {
-        self.files.clear();
+    pub(crate) fn forget(&self) {
+        self.files().clear();
     }
 
     /// Each `--source-dir` with ever shorter tails of the path, then the path itself.
@@ -88,7 +93,7 @@ mod tests {
         std::fs::create_dir(folder.path().join("net")).unwrap();
         std::fs::write(folder.path().join("util.c"), "wrong").unwrap();
         std::fs::write(folder.path().join("net/util.c"), "\u{feff}a\tb\r\n\tc\r\n").unwrap();
-        let mut sources = Sources::new(vec![folder.path().to_owned()]);
+        let sources = Sources::new(vec![folder.path().to_owned()]);
         assert_eq!(sources.get("/build/app/net/util.c").unwrap().lines, ["a   b", "    c"]);
         assert!(sources.get("/build/app/missing.c").is_none());
         assert!(sources.get("/build/net").is_none());

@@ -8,9 +8,10 @@ use std::sync::{Mutex, PoisonError};
 
 use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode};
 use crossterm::{cursor, execute, style};
-use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::{Frame, Terminal};
 use rustix::process::{getpgrp, getsid};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
@@ -39,8 +40,19 @@ impl Screen {
         Ok(screen)
     }
 
-    pub(crate) fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        self.0.draw(|frame| paint(frame.buffer_mut())).map(drop)
+    pub(crate) fn area(&mut self) -> io::Result<Rect> {
+        self.0.autoresize()?;
+        Ok(self.0.get_frame().area())
+    }
+
+    /// A frame of another size than the screen is passed over, since the resize brings a new one.
+    pub(crate) fn show(&mut self, buffer: &Buffer) -> io::Result<()> {
+        let paint = |frame: &mut Frame| {
+            if frame.area() == buffer.area {
+                frame.buffer_mut().clone_from(buffer);
+            }
+        };
+        self.0.draw(paint).map(drop)
     }
 
     /// Makes the next frame paint every cell.
@@ -70,7 +82,7 @@ impl Drop for Screen {
 fn take() -> io::Result<()> {
     enable_raw_mode()?;
     TAKEN.store(true, Ordering::SeqCst);
-    // Ctrl-C and Ctrl-Z stay signals, so that they need not wait for a query.
+    // Ctrl-C and Ctrl-Z stay signals, so that they act whatever the viewer is doing.
     let mut modes = tcgetattr(io::stdin())?;
     modes.local_modes |= LocalModes::ISIG | LocalModes::NOFLSH;
     tcsetattr(io::stdin(), OptionalActions::Now, &modes)?;
@@ -88,7 +100,7 @@ fn give_back() -> bool {
     taken
 }
 
-/// Signals get a thread of their own, so that they act at once even during a long query.
+/// Signals get a thread of their own, so that they act at once.
 fn guard_exits() -> io::Result<()> {
     static GUARDED: Mutex<bool> = Mutex::new(false);
     let mut guarded = GUARDED.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,12 +1,11 @@
 //! A call tree that is never built: the stacks are sorted once, and a node is a run of them with a
 //! common start. Moving in time then costs one sum over the sites, however deep their stacks are.
 
-use std::cell::{OnceCell, RefCell};
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use heaplapse_analysis::{Folding, Frame, Recording};
+use heaplapse_analysis::{Folding, Frame, Progress, Recording};
 use heaplapse_format::{Location, LocationId, StackId};
 use regex::Regex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -61,7 +60,8 @@ pub(crate) struct Shape {
     steps: Vec<Step>,
     /// Each site's place in the order given, and its steps from the root. Sorted by their keys.
     paths: Vec<(usize, Box<[u32]>)>,
-    has_source: OnceCell<bool>,
+    /// Whether the source of any frame that does not fold is on this machine.
+    has_source: bool,
 }
 
 impl Shape {
@@ -72,7 +72,7 @@ impl Shape {
     ) -> Self {
         let mut shape = Self::default();
         let mut known: FxHashMap<(*const Recording, LocationId), Vec<u32>> = FxHashMap::default();
-        for (site, (recording, stack)) in sites.enumerate() {
+        for (site, (recording, stack)) in sites.take_while(|_| !Progress::is_called_off()).enumerate() {
             let mut path = Vec::new();
             for location in recording.locations_of(stack) {
                 let add = || {
@@ -93,6 +93,13 @@ impl Shape {
         let key = |step: &u32| shape.steps[*step as usize].key;
         shape.paths.sort_unstable_by(|(_, a), (_, b)| a.iter().map(key).cmp(b.iter().map(key)));
         shape
+    }
+
+    pub(crate) fn with_sources(mut self, sources: &Sources) -> Self {
+        let labels = self.steps.iter().map(|step| &step.label).filter(|label| !label.folds);
+        let files: FxHashSet<_> = labels.filter_map(|label| label.file.as_ref()).collect();
+        self.has_source = files.into_iter().any(|file| sources.has(file));
+        self
     }
 
     fn add(&mut self, frame: &Frame, folding: &Folding, layout: Layout) -> u32 {
@@ -172,15 +179,18 @@ pub(crate) struct Node {
     pub(crate) depth: usize,
 }
 
+/// The children of a node with more stacks are listed as the tree is made, since a key would wait for that.
+const MANY_STACKS: usize = 1_000;
+
 pub(crate) struct CallTree {
-    shape: Rc<Shape>,
+    shape: Arc<Shape>,
     /// Running totals over the shape's paths, from zero.
     sums: Vec<Weight>,
-    children: RefCell<FxHashMap<Node, Rc<[Node]>>>,
+    children: Mutex<FxHashMap<Node, Arc<[Node]>>>,
 }
 
 impl CallTree {
-    pub(crate) fn new(shape: Rc<Shape>, weigh: impl Fn(usize) -> Weight) -> Self {
+    pub(crate) fn new(shape: Arc<Shape>, weigh: impl Fn(usize) -> Weight) -> Self {
         let mut sums = vec![Weight::default()];
         for (site, _) in &shape.paths {
             let (sum, more) = (sums[sums.len() - 1], weigh(*site));
@@ -189,16 +199,16 @@ impl CallTree {
                 change: sum.change.wrapping_add(more.change),
             });
         }
-        Self { shape, sums, children: RefCell::default() }
+        let tree = Self { shape, sums, children: Mutex::default() };
+        let mut waiting = vec![tree.root()];
+        while let Some(node) = waiting.pop() {
+            waiting.extend(tree.children(node).iter().filter(|child| child.end - child.start > MANY_STACKS));
+        }
+        tree
     }
 
-    /// Whether the source of any frame that does not fold is on this machine.
-    pub(crate) fn has_source(&self, sources: &Sources) -> bool {
-        *self.shape.has_source.get_or_init(|| {
-            let labels = self.shape.steps.iter().map(|step| &step.label).filter(|label| !label.folds);
-            let files: FxHashSet<_> = labels.filter_map(|label| label.file.as_ref()).collect();
-            files.into_iter().any(|file| sources.has(file))
-        })
+    pub(crate) fn has_source(&self) -> bool {
+        self.shape.has_source
     }
 
     pub(crate) fn root(&self) -> Node {
@@ -229,7 +239,12 @@ impl CallTree {
 
     /// The same in every tree that has this path.
     pub(crate) fn id(&self, node: Node) -> u64 {
-        FxBuildHasher.hash_one(self.path(node))
+        (1..=node.depth).fold(0, |parent, depth| self.id_below(parent, Node { depth, ..node }))
+    }
+
+    /// The [`Self::id`] of `node`, from its parent's.
+    pub(crate) fn id_below(&self, parent: u64, node: Node) -> u64 {
+        FxBuildHasher.hash_one((parent, self.step(node.start, node.depth - 1).map(|step| step.key)))
     }
 
     pub(crate) fn holds(&self, outer: Node, inner: Node) -> bool {
@@ -274,7 +289,7 @@ impl CallTree {
     }
 
     /// Those with any weight, heaviest first.
-    pub(crate) fn children(&self, parent: Node) -> Rc<[Node]> {
+    pub(crate) fn children(&self, parent: Node) -> Arc<[Node]> {
         let list = || {
             let (mut children, mut start) = (Vec::new(), parent.start);
             while start < parent.end {
@@ -288,17 +303,29 @@ impl CallTree {
             });
             children.into()
         };
-        self.children.borrow_mut().entry(parent).or_insert_with(list).clone()
+        self.children
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(parent)
+            .or_insert_with(list)
+            .clone()
     }
 
     /// The lines of a node's function that its stacks pass through, heaviest first.
     pub(crate) fn lines(&self, node: Node) -> Vec<(&Label, u64)> {
-        let mut lines: FxHashMap<_, (&Label, u64)> = FxHashMap::default();
+        let Some(level) = node.depth.checked_sub(1) else { return Vec::new() };
+        // By step first, since hashing a file's name for each stack would make a key wait.
+        let mut by_step = FxHashMap::<u32, u64>::default();
         for start in node.start..node.end {
-            let one = Node { start, end: start + 1, ..node };
-            if let Some(label) = self.label(one).filter(|_| self.amount(one) > 0) {
-                lines.entry((&label.file, label.line)).or_insert((label, 0)).1 += self.amount(one);
+            let amount = self.amount(Node { start, end: start + 1, ..node });
+            if amount > 0 {
+                *by_step.entry(self.shape.paths[start].1[level]).or_default() += amount;
             }
+        }
+        let mut lines: FxHashMap<_, (&Label, u64)> = FxHashMap::default();
+        for (step, amount) in by_step {
+            let label = &self.shape.steps[step as usize].label;
+            lines.entry((&label.file, label.line)).or_insert((label, 0)).1 += amount;
         }
         let mut lines: Vec<_> = lines.into_values().collect();
         lines.sort_by_key(|(label, amount)| (Reverse(*amount), label.line, &label.file));
@@ -317,7 +344,9 @@ impl CallTree {
             };
             let keys = self.path(Node { start, end: start + 1, depth: level + 1 });
             let node = keys.into_iter().fold(self.root(), |node, key| self.child(node, key));
-            found.extend(Some(node).filter(|node| self.amount(*node) > 0));
+            if self.amount(node) > 0 {
+                found.push(node);
+            }
             start = node.end.max(start + 1);
         }
         found.sort_by_key(|node| Reverse(self.amount(*node)));

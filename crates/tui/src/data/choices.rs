@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use heaplapse_analysis::{Scope, ThreadChoice};
 use heaplapse_format::ProcessId;
 
-use super::{Data, Memo};
+use super::{Answer, Data, Query};
 use crate::state::State;
 use crate::text;
 
@@ -30,22 +30,30 @@ pub(crate) struct Choice {
     pub(crate) allocated_bytes: Option<u64>,
 }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    choices: Memo<(Scope, String), Vec<Choice>>,
-}
-
 impl Data {
-    /// Those that hold `typed`, by kind and then by bytes allocated.
-    pub(crate) fn choices(&self, state: &State, typed: &str) -> Rc<Vec<Choice>> {
+    /// Those that hold `typed`.
+    pub(crate) fn choices(&self, state: &State, typed: &str) -> Answer<Arc<Vec<Choice>>> {
         let Scope { from_ns, to_ns, filter, .. } = state.scope();
         let scope = Scope { from_ns, to_ns, filter, ..Scope::default() };
-        self.memos.choices.choices.get(&self.pace, (scope.clone(), typed.into()), || {
-            let activity = self.activity(&scope);
+        let all = self.all_choices(&scope)?;
+        if typed.is_empty() {
+            return Ok(all);
+        }
+        self.ask(Query::new("searching").large(), (scope, typed.to_lowercase()), |data, (scope, typed)| {
+            let holds =
+                |choice: &&Choice| format!("{} {}", choice.kind, choice.name.to_lowercase()).contains(typed);
+            Ok(data.all_choices(scope)?.iter().filter(holds).cloned().collect())
+        })
+    }
+
+    /// By kind, and then by bytes allocated.
+    fn all_choices(&self, scope: &Scope) -> Answer<Arc<Vec<Choice>>> {
+        self.ask(Query::new("listing the threads").large(), scope.clone(), |data, scope| {
+            let activity = data.activity(scope)?;
             let mut sums = BTreeMap::from([(Part::All, (0, None::<u64>))]);
-            for thread in &activity.threads {
-                let info = self.recording.thread(thread.id);
-                let process = self.recording.process(info.process);
+            for thread in activity.each_thread() {
+                let info = data.recording.thread(thread.id);
+                let process = data.recording.process(info.process);
                 let labels =
                     process.labels.iter().map(|(key, value)| Part::Label(key.clone(), value.clone()));
                 let own = [
@@ -62,21 +70,16 @@ impl Data {
                     }
                 }
             }
-            let narrows = |(part, (threads, _)): &(Part, (usize, _))| {
-                *part == Part::All || *threads < activity.threads.len()
-            };
-            let wanted = typed.to_lowercase();
-            let mut choices: Vec<_> = (sums.into_iter().filter(narrows))
-                .map(|(part, (threads, allocated_bytes))| {
-                    let (kind, name) = self.describe(&part);
-                    Choice { part, kind, name, threads, allocated_bytes }
-                })
-                .filter(|choice| format!("{} {}", choice.kind, choice.name.to_lowercase()).contains(&wanted))
-                .collect();
+            sums.retain(|part, (threads, _)| *part == Part::All || *threads < activity.each_thread().len());
+            let mut choices = Vec::new();
+            for (part, (threads, allocated_bytes)) in sums {
+                let (kind, name) = data.describe(&part);
+                choices.push(Choice { part, kind, name, threads, allocated_bytes });
+            }
             for kind in choices.chunk_by_mut(|a, b| a.kind == b.kind) {
                 kind.sort_by_key(|choice| Reverse(choice.allocated_bytes));
             }
-            choices
+            Ok(choices)
         })
     }
 

@@ -1,16 +1,16 @@
 //! The Diff tab's rows. Processes and threads differ from run to run, so only names narrow the older one.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use heaplapse_analysis::diff::{Diff, Sides};
-use heaplapse_analysis::{Counters, Point, Recording, Scope, Site, ThreadChoice};
+use heaplapse_analysis::{Counters, Metric, Point, Recording, Scope, Site, ThreadChoice};
 use heaplapse_format::StackId;
 use rustc_hash::FxHashMap;
 
 use super::calltree::{CallTree, Layout, Shape, Weight};
-use super::stacks::Metric;
-use super::{Data, Memo};
+use super::metrics::Remains;
+use super::{Answer, Data, Query};
 use crate::state::State;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,13 +34,13 @@ pub(crate) struct ChangedSite {
     pub(crate) counters: Sides<Counters>,
 }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    diff: Memo<Scope, Option<Diff>, 1>,
-    sites: Memo<(Scope, Option<Metric>), Vec<ChangedSite>>,
-    tree: Memo<(Scope, Metric, bool), CallTree, 1>,
-    timelines: Memo<(Scope, u16), Sides<Vec<Point>>>,
+impl ChangedSite {
+    pub(crate) fn amounts(&self, metric: Metric) -> Sides<u64> {
+        self.counters.map(|counters| metric.weight(&counters.into()))
+    }
 }
+
+const COMPARING: Query = Query::new("comparing the recordings").large();
 
 impl Data {
     pub(crate) fn recordings(&self) -> Option<Sides<&Recording>> {
@@ -71,18 +71,25 @@ impl Data {
         Sides { old, new: scope.clone() }
     }
 
-    pub(crate) fn diff(&self, state: &State) -> Rc<Option<Diff>> {
+    /// Like `diff`, it counts what processes held when they ended.
+    pub(crate) fn diff_remains(&self, state: &State) -> Remains {
         let scope = state.scope();
-        self.memos.diff.diff.get(&self.pace, scope.clone(), || {
-            let recordings = self.recordings()?;
-            self.or_fail(Diff::new(recordings, self.scopes(recordings.old, &scope).as_ref()).map(Some))
+        let both_exit =
+            self.base.iter().chain([&self.recording]).all(|recording| recording.ends_at_exit(&scope));
+        if both_exit { Remains::AtExit } else { Remains::AtEnd }
+    }
+
+    pub(crate) fn diff(&self, scope: &Scope) -> Answer<Arc<Option<Diff>>> {
+        self.ask(COMPARING, scope.clone(), |data, scope| {
+            let Some(recordings) = data.recordings() else { return Ok(None) };
+            Ok(Some(Diff::new(recordings, data.scopes(recordings.old, scope).as_ref())?))
         })
     }
 
-    pub(crate) fn changed_sites(&self, state: &State) -> Rc<Vec<ChangedSite>> {
-        self.memos.diff.sites.get(&self.pace, (state.scope(), state.diff.metric), || {
-            let diff = self.diff(state);
-            let (Some(diff), Some(recordings)) = (&*diff, self.recordings()) else { return Vec::new() };
+    pub(crate) fn changed_sites(&self, state: &State) -> Answer<Arc<Vec<ChangedSite>>> {
+        self.ask(COMPARING, (state.scope(), state.diff.metric), |data, (scope, metric)| {
+            let diff = data.diff(scope)?;
+            let (Some(diff), Some(recordings)) = (&*diff, data.recordings()) else { return Ok(Vec::new()) };
             let changes = diff.changed_sites();
             let mut rows: Vec<(usize, ChangedSite)> = Vec::new();
             for (gone, recording) in [(false, recordings.new), (true, recordings.old)] {
@@ -92,7 +99,7 @@ impl Data {
                 let sites: Vec<_> =
                     places.iter().map(|&(stack, _)| Site { stack, ..Site::default() }).collect();
                 let places: FxHashMap<_, _> = places.into_iter().collect();
-                for group in recording.group_sites(&sites, &self.folding) {
+                for group in recording.group_sites(&sites, &data.folding) {
                     let mut counters = Sides::<Counters>::default();
                     for change in group.stacks.iter().map(|stack| &changes[places[stack]]) {
                         counters.old += change.counters.old;
@@ -104,51 +111,48 @@ impl Data {
                     ));
                 }
             }
-            let moved = |site: &ChangedSite, metric: Metric| {
-                site.counters.map(|counters| metric.of(&counters, true)).change().unsigned_abs()
-            };
-            rows.sort_by_key(|(at, site)| {
-                (Reverse(state.diff.metric.map(|metric| moved(site, metric))), *at)
-            });
-            rows.into_iter().map(|(_, site)| site).collect()
+            let moved = |site: &ChangedSite, metric: Metric| site.amounts(metric).change().unsigned_abs();
+            rows.sort_by_key(|(at, site)| (Reverse(metric.map(|metric| moved(site, metric))), *at));
+            Ok(rows.into_iter().map(|(_, site)| site).collect())
         })
     }
 
     /// A stack is as wide as the larger of its two amounts, so that what is gone shows too.
-    pub(crate) fn diff_tree(&self, state: &State) -> Rc<CallTree> {
-        let (metric, whole) = (state.diff.metric.unwrap_or_default(), state.whole_names);
-        self.memos.diff.tree.get(&self.pace, (state.scope(), metric, whole), || {
-            let diff = self.diff(state);
+    pub(crate) fn diff_tree(&self, state: &State) -> Answer<Arc<CallTree>> {
+        let key = (state.scope(), state.diff.metric.unwrap_or(Metric::PeakBytes), state.whole_names);
+        self.ask(COMPARING, key, |data, &(ref scope, metric, whole)| {
+            let diff = data.diff(scope)?;
             let sites = diff.iter().flat_map(|diff| &diff.sites).collect::<Vec<_>>();
-            let stacks = sites.iter().filter_map(|site| Some(site.stack(self.recordings()?)));
-            let shape = Shape::new(stacks, &self.folding, Layout { bottom_up: false, whole });
-            CallTree::new(shape.into(), |site| {
-                let amounts = sites[site].counters.map(|counters| metric.of(&counters, true));
+            let stacks = sites.iter().filter_map(|site| Some(site.stack(data.recordings()?)));
+            let shape = Shape::new(stacks, &data.folding, Layout { bottom_up: false, whole });
+            Ok(CallTree::new(shape.with_sources(&data.sources).into(), |site| {
+                let amounts = sites[site].figures().map(|figures| metric.weight(&figures));
                 let change = if sites[site].changed { amounts.change() } else { 0 };
                 Weight { amount: amounts.old.max(amounts.new), change }
-            })
+            }))
         })
     }
 
     /// Both runs' timelines, each over its part of as many cells as the longer one gets.
-    pub(crate) fn diff_timelines(&self, state: &State, columns: u16) -> Rc<Sides<Vec<Point>>> {
-        let scope = state.scope();
-        self.memos.diff.timelines.get(&self.pace, (scope.clone(), columns), || {
-            let Some(recordings) = self.recordings() else { return Sides::default() };
-            let scopes = self.scopes(recordings.old, &scope);
+    pub(crate) fn diff_timelines(&self, state: &State, columns: u16) -> Answer<Arc<Sides<Vec<Point>>>> {
+        self.ask(Query::new("drawing the chart"), (state.scope(), columns), |data, &(ref scope, columns)| {
+            let Some(recordings) = data.recordings() else { return Ok(Sides::default()) };
+            let scopes = data.scopes(recordings.old, scope);
             let spans =
                 Sides { old: recordings.old.span_ns(&scopes.old), new: recordings.new.span_ns(&scopes.new) };
             let longest = spans.old.end.max(spans.new.end).saturating_sub(spans.new.start).max(1);
             let timeline = |recording: &Recording, scope, span: std::ops::Range<u64>| {
                 let share = (span.end - span.start) as f64 / longest as f64;
                 let cells = ((share * f64::from(columns)).round() as usize).max(1);
-                let points = self.or_fail(recording.timeline(scope, cells));
-                (0..cells).filter_map(|cell| points.get(cell * points.len() / cells).copied()).collect()
+                let points = recording.timeline(scope, cells)?;
+                Answer::Ok(
+                    (0..cells).filter_map(|cell| points.get(cell * points.len() / cells).copied()).collect(),
+                )
             };
-            Sides {
-                old: timeline(recordings.old, &scopes.old, spans.old),
-                new: timeline(recordings.new, &scopes.new, spans.new),
-            }
+            Ok(Sides {
+                old: timeline(recordings.old, &scopes.old, spans.old)?,
+                new: timeline(recordings.new, &scopes.new, spans.new)?,
+            })
         })
     }
 }

@@ -1,13 +1,14 @@
 //! The tables of the I/O tab.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Io, Scope, Traffic};
-use heaplapse_format::{IoKind, ThreadId};
+use heaplapse_analysis::{Activity, Io, Traffic};
+use heaplapse_format::{EndpointId, IoKind, ThreadId};
 
-use super::{Data, Memo};
-use crate::state::{Order, State};
+use super::{Answer, Data, Query};
+use crate::state::State;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum IoTable {
@@ -35,17 +36,16 @@ pub(crate) enum IoColumn {
     Name,
 }
 
+/// It holds no text, since there may be a million.
 pub(crate) struct IoRow {
-    pub(crate) name: String,
-    /// The kind of an endpoint, or the tid of a thread.
-    pub(crate) kind: String,
+    pub(crate) of: Party,
     pub(crate) traffic: Traffic,
-    pub(crate) thread: Option<ThreadId>,
 }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    rows: Memo<(Scope, IoTable, Order<IoColumn>), Vec<IoRow>>,
+#[derive(Clone, Copy)]
+pub(crate) enum Party {
+    Thread(ThreadId),
+    Endpoint(EndpointId),
 }
 
 impl IoColumn {
@@ -65,54 +65,66 @@ impl IoColumn {
 }
 
 impl Data {
-    pub(crate) fn io_table(&self, state: &State) -> IoTable {
-        state.io.table.unwrap_or_else(|| {
-            let io = self.activity(&state.scope()).io.unwrap_or_default();
-            let bytes = |kind| io.of(kind).bytes();
-            let others = [IoKind::Network, IoKind::Pipe, IoKind::Other].map(bytes).into_iter().max();
-            if others > Some(bytes(IoKind::File)) || bytes(IoKind::File) == 0 {
-                IoTable::Peers
-            } else {
-                IoTable::Files
-            }
-        })
+    pub(crate) fn io_table(&self, state: &State) -> Answer<IoTable> {
+        if let Some(chosen) = state.io.table {
+            return Ok(chosen);
+        }
+        let io = self.activity(&state.scope())?.io.unwrap_or_default();
+        let bytes = |kind| io.of(kind).bytes();
+        let others = [IoKind::Network, IoKind::Pipe, IoKind::Other].map(bytes).into_iter().max();
+        let files_lead = bytes(IoKind::File) > 0 && Some(bytes(IoKind::File)) >= others;
+        Ok(if files_lead { IoTable::Files } else { IoTable::Peers })
     }
 
-    pub(crate) fn io_rows(&self, state: &State) -> Rc<Vec<IoRow>> {
-        let (scope, table, order) = (state.moment(), self.io_table(state), state.io.order);
-        self.memos.io.rows.get(&self.pace, (scope.clone(), table, order), || {
-            let activity = self.activity(&scope);
-            let threads = activity.threads.iter().filter(|_| table == IoTable::Threads).map(|thread| {
-                let info = self.recording.thread(thread.id);
-                let traffic = thread.io.unwrap_or_default().total();
-                IoRow {
-                    name: info.name.clone(),
-                    kind: info.tid.to_string(),
-                    traffic,
-                    thread: Some(thread.id),
-                }
-            });
-            let endpoints = activity.endpoints.iter().filter_map(|activity| {
-                let endpoint = &self.recording.endpoints()[activity.id.index()];
-                let belongs = if endpoint.kind == IoKind::File { IoTable::Files } else { IoTable::Peers };
-                (belongs == table).then(|| IoRow {
-                    name: endpoint.name.clone(),
-                    kind: Io::name_of(endpoint.kind).into(),
-                    traffic: activity.traffic,
-                    thread: None,
-                })
-            });
-            let mut rows: Vec<_> =
-                threads.chain(endpoints).filter(|row| row.traffic != Traffic::default()).collect();
+    pub(crate) fn io_rows(&self, state: &State) -> Answer<Arc<Vec<IoRow>>> {
+        let key = (state.moment(), self.io_table(state)?, state.io.order);
+        self.ask(Query::new("sorting the I/O").large(), key, |data, (scope, table, order)| {
+            let mut rows = data.unsorted_io_rows(&*data.activity(scope)?, *table);
             match order.by {
-                IoColumn::Name => rows.sort_by(|a, b| a.name.cmp(&b.name)),
-                IoColumn::Kind => rows.sort_by(|a, b| a.kind.cmp(&b.kind)),
+                IoColumn::Name => rows.sort_by_key(|row| data.party_name(row.of)),
+                IoColumn::Kind => rows.sort_by_key(|row| match row.of {
+                    Party::Thread(id) => (data.recording.thread(id).tid, "".into()),
+                    Party::Endpoint(_) => (0, data.party_kind(row.of)),
+                }),
                 column => rows.sort_by_key(|row| Reverse(column.of(row.traffic))),
             }
             if order.inverted {
                 rows.reverse();
             }
-            rows
+            Ok(rows)
         })
+    }
+
+    fn unsorted_io_rows(&self, activity: &Activity, table: IoTable) -> Vec<IoRow> {
+        let is_used = |row: &IoRow| row.traffic != Traffic::default();
+        if table == IoTable::Threads {
+            let rows = activity.each_thread().map(|thread| IoRow {
+                of: Party::Thread(thread.id),
+                traffic: thread.io.unwrap_or_default().total(),
+            });
+            return rows.filter(is_used).collect();
+        }
+        let is_file = |id: EndpointId| self.recording.endpoints()[id.index()].kind == IoKind::File;
+        let endpoints =
+            activity.endpoints.iter().filter(|endpoint| is_file(endpoint.id) == (table == IoTable::Files));
+        endpoints
+            .map(|endpoint| IoRow { of: Party::Endpoint(endpoint.id), traffic: endpoint.traffic })
+            .filter(is_used)
+            .collect()
+    }
+
+    pub(crate) fn party_name(&self, party: Party) -> &str {
+        match party {
+            Party::Thread(id) => &self.recording.thread(id).name,
+            Party::Endpoint(id) => &self.recording.endpoints()[id.index()].name,
+        }
+    }
+
+    /// The kind of an endpoint, or the tid of a thread.
+    pub(crate) fn party_kind(&self, party: Party) -> Cow<'static, str> {
+        match party {
+            Party::Thread(id) => self.recording.thread(id).tid.to_string().into(),
+            Party::Endpoint(id) => Io::name_of(self.recording.endpoints()[id.index()].kind).into(),
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! The rows and series that the tabs show. Each comes from a query of `analysis`, made when it is first needed.
+//! [`ask`] says how to add one.
 
+pub(crate) mod ask;
 pub(crate) mod calltree;
 pub(crate) mod choices;
 pub(crate) mod diff;
 pub(crate) mod io;
-mod memo;
+pub(crate) mod metrics;
 pub(crate) mod notes;
 pub(crate) mod series;
 pub(crate) mod sites;
@@ -13,34 +15,18 @@ pub(crate) mod stacks;
 pub(crate) mod threads;
 pub(crate) mod workers;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use heaplapse_analysis::findings::Suppressions;
 use heaplapse_analysis::{Activity, Folding, Memory, Recording, Scope, Usage};
 use heaplapse_format::{Mode, StackId};
 
+pub(crate) use self::ask::{Answer, Unanswered};
+use self::ask::{Answers, Query};
 use self::calltree::Label;
-use self::memo::{Memo, Pace};
+use self::metrics::Remains;
 use crate::source::Sources;
 use crate::state::{State, Tab};
-
-#[derive(Default)]
-struct Memos {
-    usage: Memo<(Scope, Memory), Usage>,
-    activity: Memo<Scope, Activity>,
-    why_empty: Memo<Scope, Option<String>>,
-    series: series::Memos,
-    sites: sites::Memos,
-    stacks: stacks::Memos,
-    sizes: sizes::Memos,
-    io: io::Memos,
-    diff: diff::Memos,
-    threads: threads::Memos,
-    workers: workers::Memos,
-    notes: notes::Memos,
-    choices: choices::Memos,
-}
 
 /// Whether the file has been seen to grow.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,14 +42,11 @@ pub(crate) struct Data {
     pub(crate) base: Option<Recording>,
     pub(crate) folding: Folding,
     pub(crate) suppressions: Suppressions,
-    pub(crate) sources: RefCell<Sources>,
+    pub(crate) sources: Sources,
     /// Shown in place of the recorded command.
     pub(crate) title: Option<String>,
     pub(crate) news: News,
-    pub(crate) pace: Pace,
-    /// Why a query failed. No number may be shown then.
-    pub(crate) failure: RefCell<Option<String>>,
-    memos: Memos,
+    answers: Answers,
 }
 
 impl Data {
@@ -73,40 +56,41 @@ impl Data {
             base: None,
             folding: Folding::default(),
             suppressions: Suppressions::default(),
-            sources: RefCell::default(),
+            sources: Sources::default(),
             title: None,
             news: News::Never,
-            pace: Pace::default(),
-            failure: RefCell::default(),
-            memos: Memos::default(),
+            answers: Answers::default(),
         }
     }
 
     /// To be called whenever the recording has changed.
     pub(crate) fn forget(&mut self) {
-        self.memos = Memos::default();
-        self.failure.take();
+        self.answers = Answers::default();
     }
 
-    fn or_fail<T: Default>(&self, answer: heaplapse_analysis::Result<T>) -> T {
-        answer.unwrap_or_else(|error| {
-            self.failure.replace(Some(error.to_string()));
-            T::default()
+    pub(crate) fn usage(&self, scope: &Scope, memory: Memory) -> Answer<Arc<Usage>> {
+        self.ask(Query::new("adding up the sites"), (scope.clone(), memory), |data, (scope, memory)| {
+            Ok(data.recording.usage(scope, *memory)?)
         })
     }
 
-    pub(crate) fn usage(&self, scope: &Scope, memory: Memory) -> Rc<Usage> {
-        let query = || self.or_fail(self.recording.usage(scope, memory));
-        self.memos.usage.get(&self.pace, (scope.clone(), memory), query)
+    pub(crate) fn activity(&self, scope: &Scope) -> Answer<Arc<Activity>> {
+        self.ask(Query::new("adding up the threads").large(), scope.clone(), |data, scope| {
+            Ok(data.recording.lean_activity(scope)?)
+        })
     }
 
-    pub(crate) fn activity(&self, scope: &Scope) -> Rc<Activity> {
-        self.memos.activity.get(&self.pace, scope.clone(), || self.or_fail(self.recording.activity(scope)))
+    /// How often the threads waited, and for how many nanoseconds.
+    pub(crate) fn waits(&self, scope: &Scope) -> Answer<Arc<Option<(u64, u64)>>> {
+        self.ask(Query::new("adding up the waits"), scope.clone(), |data, scope| {
+            Ok(data.activity(scope)?.waits())
+        })
     }
 
-    pub(crate) fn why_empty(&self, state: &State) -> Rc<Option<String>> {
-        let scope = &state.narrowing;
-        self.memos.why_empty.get(&self.pace, scope.clone(), || self.recording.why_empty(scope))
+    pub(crate) fn why_empty(&self, state: &State) -> Answer<Arc<Option<String>>> {
+        self.ask(Query::new("applying the scope"), state.narrowing.clone(), |data, scope| {
+            Ok(data.recording.why_empty(scope))
+        })
     }
 
     pub(crate) fn tabs(&self) -> &'static [Tab] {
@@ -117,9 +101,10 @@ impl Data {
         self.recording.header().mode == Mode::Stacks
     }
 
-    /// Whether the moment shown is the end of the run, so that what is live has leaked.
-    pub(crate) fn is_at_exit(&self, state: &State) -> bool {
-        state.clock.moment().is_none() && self.recording.ends_at_exit(&state.scope())
+    /// What is live has leaked only if the moment shown is the program's exit.
+    pub(crate) fn remains(&self, state: &State) -> Remains {
+        let is_at_exit = state.clock.moment().is_none() && self.recording.ends_at_exit(&state.scope());
+        if is_at_exit { Remains::AtExit } else { Remains::Live }
     }
 
     /// The frame that a site is named after.

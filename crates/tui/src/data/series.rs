@@ -1,12 +1,13 @@
 //! The charts' series: a value for each cell of the zoomed window.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Memory, Point, Scope, SitePoint};
+use heaplapse_analysis::{Memory, Point, Scope};
 use heaplapse_format::StackId;
 use heaplapse_text::units;
 
-use super::{Data, Memo};
+use super::{Answer, Data, Query};
 use crate::state::State;
 
 pub(crate) struct Spike {
@@ -15,16 +16,9 @@ pub(crate) struct Spike {
     pub(crate) has_sites: bool,
 }
 
-type SiteKey = (Scope, u16, Vec<StackId>);
+const CHARTING: Query = Query::new("drawing the chart");
 
-#[derive(Default)]
-pub(super) struct Memos {
-    points: Memo<(Scope, u16), Vec<Point>>,
-    site: Memo<SiteKey, Vec<(Point, SitePoint)>>,
-    now: Memo<Scope, Point>,
-}
-
-/// The point under each cell. Points are placed by their own times, so those of an earlier zoom still fit.
+/// The point under each cell.
 fn spread<T: Copy>(
     points: &[T],
     cells: impl Iterator<Item = Range<u64>>,
@@ -55,56 +49,49 @@ pub(crate) fn show_rate(rate: u64, unit: fn(u64) -> String) -> String {
 }
 
 impl Data {
-    fn points(&self, scope: &Scope, columns: u16) -> std::rc::Rc<Vec<Point>> {
-        let query = || self.or_fail(self.recording.timeline(scope, columns.into()));
-        self.memos.series.points.get(&self.pace, (scope.clone(), columns), query)
+    fn points(&self, scope: &Scope, columns: u16) -> Answer<Arc<Vec<Point>>> {
+        self.ask(CHARTING, (scope.clone(), columns), |data, (scope, columns)| {
+            Ok(data.recording.timeline(scope, usize::from(*columns))?)
+        })
     }
 
-    pub(crate) fn timeline(&self, state: &State) -> Vec<Point> {
-        let points = self.points(&state.scope_of(state.clock.window()), state.clock.columns);
-        spread(&points, cells(state), |point| point.end_ns)
-            .into_iter()
-            .map(Option::unwrap_or_default)
-            .collect()
+    pub(crate) fn timeline(&self, state: &State) -> Answer<Vec<Point>> {
+        let points = self.points(&state.scope_of(state.clock.window()), state.clock.columns)?;
+        let points = spread(&points, cells(state), |point| point.end_ns);
+        Ok(points.into_iter().map(Option::unwrap_or_default).collect())
     }
 
     /// The most that `stacks` held under each cell.
-    pub(crate) fn site_timeline(&self, state: &State, stacks: &[StackId]) -> Vec<u64> {
-        let (scope, columns) = (state.scope_of(state.clock.window()), state.clock.columns);
-        let points =
-            self.memos.series.site.get(&self.pace, (scope.clone(), columns, stacks.to_vec()), || {
-                let held =
-                    self.or_fail(self.recording.site_timeline(&scope, Memory::Heap, stacks, columns.into()));
-                self.points(&scope, columns).iter().copied().zip(held).collect()
-            });
-        let held = spread(&points, cells(state), |(point, _)| point.end_ns);
-        held.into_iter().map(|point| point.map_or(0, |(_, site)| site.peak_bytes)).collect()
+    pub(crate) fn site_timeline(&self, state: &State, stacks: &[StackId]) -> Answer<Vec<u64>> {
+        let key = (state.scope_of(state.clock.window()), state.clock.columns, stacks.to_vec());
+        let points = self.ask(CHARTING, key, |data, (scope, columns, stacks)| {
+            let held = data.recording.site_timeline(scope, Memory::Heap, stacks, usize::from(*columns))?;
+            Ok(data.points(scope, *columns)?.iter().map(|point| point.end_ns).zip(held).collect::<Vec<_>>())
+        })?;
+        let held = spread(&points, cells(state), |(end_ns, _)| *end_ns);
+        Ok(held.into_iter().map(|point| point.map_or(0, |(_, site)| site.peak_bytes)).collect())
     }
 
-    /// The interval at the cursor, or without one, the whole scope as one point.
-    pub(crate) fn now(&self, state: &State) -> Point {
-        let scope =
-            state.clock.moment().map_or_else(|| state.scope(), |cursor| state.scope_of(cursor..cursor + 1));
-        self.as_one_point(&scope)
-    }
-
-    pub(crate) fn as_one_point(&self, scope: &Scope) -> Point {
-        let query = || self.or_fail(self.recording.timeline(scope, 1)).pop().unwrap_or_default();
-        *self.memos.series.now.get(&self.pace, scope.clone(), query)
+    pub(crate) fn as_one_point(&self, scope: &Scope) -> Answer<Arc<Point>> {
+        self.ask(CHARTING, scope.clone(), |data, scope| {
+            Ok(data.recording.timeline(scope, 1)?.pop().unwrap_or_default())
+        })
     }
 
     /// A spike that the chart shows and the scope's peak misses, since it came and went within an interval.
-    pub(crate) fn missed_spike(&self, state: &State) -> Option<Spike> {
-        let scope = Some(state.scope()).filter(|scope| !scope.has_true_peaks())?;
-        let (bytes, peak) =
-            (self.as_one_point(&scope).peak_bytes, self.usage(&scope, Memory::Heap).totals.peak_bytes);
-        (bytes > peak.saturating_add(peak / 10)).then(|| {
-            let has_sites = self.has_stacks() && {
-                let run = self.usage(&state.narrowing, Memory::Heap);
-                let mut processes = run.processes.iter().filter_map(|process| process.counters);
-                processes.any(|process| process.peak_bytes == bytes)
-            };
-            Spike { bytes, has_sites }
-        })
+    pub(crate) fn missed_spike(&self, state: &State) -> Answer<Option<Spike>> {
+        let scope = state.scope();
+        if scope.has_true_peaks() {
+            return Ok(None);
+        }
+        let peak = self.usage(&scope, Memory::Heap)?.totals.peak_bytes;
+        let bytes = self.as_one_point(&scope)?.peak_bytes;
+        if bytes <= peak.saturating_add(peak / 10) {
+            return Ok(None);
+        }
+        let run = self.usage(&state.narrowing, Memory::Heap)?;
+        let mut processes = run.processes.iter().filter_map(|process| process.counters);
+        let has_sites = self.has_stacks() && processes.any(|process| process.peak_bytes == bytes);
+        Ok(Some(Spike { bytes, has_sites }))
     }
 }

@@ -1,14 +1,15 @@
 //! The table of sites. Growth, trend and peak are the scope's, and the rest follows the moment shown.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Counters, Memory, Scope};
+use heaplapse_analysis::{Counters, History, Memory, Progress, Scope};
 use heaplapse_format::StackId;
 use heaplapse_text::units;
 use rustc_hash::FxHashMap;
 
-use super::{Data, Memo};
+use super::metrics::Remains;
+use super::{Answer, Data, Query, Unanswered};
 use crate::state::{Order, State};
 use crate::widgets::bars::scaled;
 
@@ -45,18 +46,21 @@ pub(crate) struct Groups {
 }
 
 pub(crate) struct SiteTable {
-    groups: Rc<Groups>,
+    groups: Arc<Groups>,
     /// A group, and its counters at the moment shown.
     rows: Vec<(usize, Counters)>,
-    pub(crate) at_exit: bool,
+    /// By group.
+    row_of_group: Vec<usize>,
 }
 
-type TableKey = (Scope, Scope, bool, Order<SiteColumn>);
+impl Groups {
+    pub(crate) fn len(&self) -> usize {
+        self.list.len()
+    }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    groups: Memo<Scope, Groups, 1>,
-    table: Memo<TableKey, SiteTable, 1>,
+    pub(crate) fn of(&self, stack: StackId) -> Option<&Group> {
+        self.of_stack.get(&stack).map(|group| &self.list[*group])
+    }
 }
 
 impl SiteTable {
@@ -69,8 +73,7 @@ impl SiteTable {
     }
 
     pub(crate) fn row_of(&self, stack: StackId) -> Option<usize> {
-        let wanted = self.groups.of_stack.get(&stack)?;
-        self.rows.iter().position(|(group, _)| group == wanted)
+        self.groups.of_stack.get(&stack).map(|group| self.row_of_group[*group])
     }
 
     pub(crate) fn selected_row(&self, state: &State) -> usize {
@@ -94,80 +97,102 @@ fn correlation(values: &[u64]) -> f64 {
     if spread > 0.0 { offsets().map(|(t, value)| t * value).sum::<f64>() / spread.sqrt() } else { 0.0 }
 }
 
+impl Group {
+    fn new(stacks: Vec<StackId>, peak_bytes: u64, history: &History, seconds: f64) -> Self {
+        let trend = history.sum(&stacks).into_iter().skip(1).collect::<Vec<_>>();
+        let highest = trend.iter().copied().max().unwrap_or(0);
+        // As in the slope, freeing everything at exit does not count.
+        let lean = correlation(&trend[..trend.len().saturating_sub(1)]);
+        let slope = history.growth(&stacks);
+        let is_large = lean.abs() > 0.5 && slope.abs() * seconds > highest as f64 / 4.0;
+        // A step or two has a slope too, but is no growth.
+        let steps = trend
+            .windows(2)
+            .filter(|pair| pair[0] != pair[1] && (pair[0] < pair[1]) == (slope > 0.0))
+            .count();
+        let is_clear = (lean.abs() > 0.9 || is_large) && steps >= 4;
+        Self {
+            stacks,
+            peak_bytes,
+            growth: if is_clear { slope.round() as i64 } else { 0 },
+            trend: trend.iter().map(|&bytes| scaled(bytes, highest, 255) as u8).collect(),
+            lean: (lean * 1000.0) as i64,
+        }
+    }
+}
+
 impl Data {
-    fn groups(&self, scope: &Scope) -> Rc<Groups> {
-        let query = || {
-            let history = self.or_fail(self.recording.history(scope, Memory::Heap, TREND_POINTS));
-            let span = self.recording.span_ns(scope);
+    pub(crate) fn groups(&self, scope: &Scope) -> Answer<Arc<Groups>> {
+        self.ask(Query::new("following each site's trend").large(), scope.clone(), |data, scope| {
+            let usage = data.usage(scope, Memory::Heap)?;
+            let history = data.recording.history(scope, Memory::Heap, TREND_POINTS)?;
+            let span = data.recording.span_ns(scope);
             let seconds = units::seconds(span.end - span.start);
-            let grouped = self.recording.group_sites(&self.usage(scope, Memory::Heap).sites, &self.folding);
+            let grouped = data.recording.group_sites(&usage.sites, &data.folding);
             let mut groups = Groups { list: Vec::new(), of_stack: FxHashMap::default() };
-            for group in grouped {
-                let trend = history.sum(&group.stacks).into_iter().skip(1).collect::<Vec<_>>();
-                let highest = trend.iter().copied().max().unwrap_or(0);
-                // As in the slope, freeing everything at exit does not count.
-                let lean = correlation(&trend[..trend.len().saturating_sub(1)]);
-                let slope = history.growth(&group.stacks);
-                let is_large = lean.abs() > 0.5 && slope.abs() * seconds > highest as f64 / 4.0;
-                // A step or two has a slope too, but is no growth.
-                let steps = trend
-                    .windows(2)
-                    .filter(|pair| pair[0] != pair[1] && (pair[0] < pair[1]) == (slope > 0.0))
-                    .count();
-                let is_clear = (lean.abs() > 0.9 || is_large) && steps >= 4;
+            for group in grouped.into_iter().take_while(|_| !Progress::is_called_off()) {
                 groups.of_stack.extend(group.stacks.iter().map(|stack| (*stack, groups.list.len())));
-                groups.list.push(Group {
-                    stacks: group.stacks,
-                    peak_bytes: group.counters.peak_bytes,
-                    growth: if is_clear { slope.round() as i64 } else { 0 },
-                    trend: trend.iter().map(|&bytes| scaled(bytes, highest, 255) as u8).collect(),
-                    lean: (lean * 1000.0) as i64,
-                });
+                groups.list.push(Group::new(group.stacks, group.counters.peak_bytes, &history, seconds));
             }
-            groups
-        };
-        self.memos.sites.groups.get(&self.pace, scope.clone(), query)
+            Ok(groups)
+        })
     }
 
-    pub(crate) fn site_table(&self, state: &State) -> Rc<SiteTable> {
-        let (scope, moment, order, at_exit) =
-            (state.scope(), state.moment(), state.sites.order, self.is_at_exit(state));
-        self.memos.sites.table.get(&self.pace, (scope.clone(), moment.clone(), at_exit, order), || {
-            let groups = self.groups(&scope);
-            let mut rows: Vec<_> = (0..groups.list.len()).map(|group| (group, Counters::default())).collect();
-            for site in &self.usage(&moment, Memory::Heap).sites {
-                groups
-                    .of_stack
-                    .get(&site.stack)
-                    .into_iter()
-                    .for_each(|group| rows[*group].1 += site.counters);
+    pub(crate) fn site_table(&self, state: &State) -> Answer<Arc<SiteTable>> {
+        // Asked on its own, so that it is not started anew when the cursor or the order changes.
+        self.groups(&state.scope())?;
+        if state.sites.awaits_finding {
+            return Err(Unanswered::Pending);
+        }
+        let key = (state.scope(), state.moment(), self.remains(state), state.sites.order);
+        self.ask(Query::new("sorting the sites").large(), key, |data, (scope, moment, remains, order)| {
+            let groups = data.groups(scope)?;
+            let mut rows = data.site_rows(&groups, moment, *remains)?;
+            data.sort_sites(&mut rows, &groups, *order);
+            let mut row_of_group = vec![0; rows.len()];
+            for (row, (group, _)) in rows.iter().enumerate() {
+                row_of_group[*group] = row;
             }
-            for (group, counters) in &mut rows {
-                counters.peak_bytes = groups.list[*group].peak_bytes;
-                counters.live_bytes = if at_exit { counters.leaked_bytes } else { counters.live_bytes };
-            }
-            if order.by == SiteColumn::Site {
-                let name = |group: &Group| {
-                    self.site_label(&self.recording, group.stacks[0], false).name.to_lowercase()
-                };
-                rows.sort_by_cached_key(|(group, _)| name(&groups.list[*group]));
-            } else {
-                rows.sort_by_cached_key(|(group, counters)| {
-                    let first: i128 = match order.by {
-                        SiteColumn::Growth => groups.list[*group].growth.into(),
-                        SiteColumn::Trend => groups.list[*group].lean.into(),
-                        SiteColumn::Live => counters.live_bytes.into(),
-                        SiteColumn::Allocations => counters.allocations.into(),
-                        SiteColumn::Temporary => counters.temporary.into(),
-                        SiteColumn::Peak | SiteColumn::Site => 0,
-                    };
-                    Reverse((first, counters.peak_bytes))
-                });
-            }
-            if order.inverted {
-                rows.reverse();
-            }
-            SiteTable { groups, rows, at_exit }
+            Ok(SiteTable { groups, rows, row_of_group })
         })
+    }
+
+    fn site_rows(&self, groups: &Groups, moment: &Scope, remains: Remains) -> Answer<Vec<(usize, Counters)>> {
+        let mut rows: Vec<_> = (0..groups.len()).map(|group| (group, Counters::default())).collect();
+        for site in &self.usage(moment, Memory::Heap)?.sites {
+            if let Some(&group) = groups.of_stack.get(&site.stack) {
+                rows[group].1 += site.counters;
+            }
+        }
+        for (group, counters) in &mut rows {
+            counters.peak_bytes = groups.list[*group].peak_bytes;
+            if remains != Remains::Live {
+                counters.live_bytes = counters.leaked_bytes;
+            }
+        }
+        Ok(rows)
+    }
+
+    fn sort_sites(&self, rows: &mut [(usize, Counters)], groups: &Groups, order: Order<SiteColumn>) {
+        if order.by == SiteColumn::Site {
+            let name =
+                |group: &Group| self.site_label(&self.recording, group.stacks[0], false).name.to_lowercase();
+            rows.sort_by_cached_key(|(group, _)| name(&groups.list[*group]));
+        } else {
+            rows.sort_by_cached_key(|(group, counters)| {
+                let first: i128 = match order.by {
+                    SiteColumn::Growth => groups.list[*group].growth.into(),
+                    SiteColumn::Trend => groups.list[*group].lean.into(),
+                    SiteColumn::Live => counters.live_bytes.into(),
+                    SiteColumn::Allocations => counters.allocations.into(),
+                    SiteColumn::Temporary => counters.temporary.into(),
+                    SiteColumn::Peak | SiteColumn::Site => 0,
+                };
+                Reverse((first, counters.peak_bytes))
+            });
+        }
+        if order.inverted {
+            rows.reverse();
+        }
     }
 }

@@ -1,93 +1,94 @@
 //! The call tree of the Stacks tab, and the rows of a tree whose branches open and close.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Counters, Memory, Recording, Scope};
+use heaplapse_analysis::{Memory, Metric, Recording, Scope};
 use heaplapse_format::StackId;
-use heaplapse_text::units;
+
+use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::calltree::{CallTree, Layout, Node, Shape, Weight};
-use super::{Data, Memo};
+use super::metrics::Remains;
+use super::{Answer, Data, Query, metrics};
 use crate::state::{Browser, State};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Metric {
-    #[default]
-    Peak,
-    Live,
-    Allocations,
-    Allocated,
-    Temporary,
+const BUILDING: Query = Query::new("building the call tree").large();
+
+/// All that a call tree depends on.
+#[derive(Clone, PartialEq)]
+struct TreeKey {
+    shape: (Scope, Memory, Layout),
+    /// The part of the scope that the weights are of.
+    weighed: Scope,
+    metric: Metric,
+    remains: Remains,
 }
 
-impl Metric {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Peak, Self::Live, Self::Allocations, Self::Allocated, Self::Temporary];
+/// Patterns are the same if their text is.
+#[derive(Clone)]
+struct Pattern(Regex);
 
-    pub(crate) fn name(self, at_exit: bool) -> &'static str {
-        match self {
-            Self::Peak => "at peak",
-            Self::Live if at_exit => "at exit",
-            Self::Live => "live",
-            Self::Allocations => "allocations",
-            Self::Allocated => "bytes allocated",
-            Self::Temporary => "temporaries",
-        }
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
     }
-
-    pub(crate) fn of(self, counters: &Counters, at_exit: bool) -> u64 {
-        match self {
-            Self::Peak => counters.peak_bytes,
-            Self::Live if at_exit => counters.leaked_bytes,
-            Self::Live => counters.live_bytes,
-            Self::Allocations => counters.allocations,
-            Self::Allocated => counters.allocated_bytes,
-            Self::Temporary => counters.temporary,
-        }
-    }
-
-    pub(crate) fn unit(self) -> fn(u64) -> String {
-        match self {
-            Self::Allocations | Self::Temporary => units::count,
-            _ => units::size,
-        }
-    }
-
-    pub(crate) fn show(self, amount: u64) -> String {
-        self.unit()(amount)
-    }
-}
-
-type ShapeKey = (Scope, Memory, Layout);
-
-#[derive(Default)]
-pub(super) struct Memos {
-    shape: Memo<ShapeKey, Shape, 1>,
-    tree: Memo<(ShapeKey, Scope, Metric, bool), CallTree, 1>,
 }
 
 impl Data {
-    pub(crate) fn call_tree(&self, state: &State) -> Rc<CallTree> {
-        let (memory, metric, at_exit) = (state.stacks.memory, state.stacks.metric, self.is_at_exit(state));
+    fn tree_key(&self, state: &State, metric: Metric) -> TreeKey {
         let layout = Layout { bottom_up: state.stacks.bottom_up, whole: state.whole_names };
-        let scope = state.scope();
-        let weighed = if metric == Metric::Peak { scope.clone() } else { state.moment() };
-        let key = (scope.clone(), memory, layout);
-        self.memos.stacks.tree.get(&self.pace, (key.clone(), weighed.clone(), metric, at_exit), || {
-            let sites = &self.usage(&scope, memory).sites;
-            let stacks = sites.iter().map(|site| (&self.recording, site.stack));
-            let shape =
-                self.memos.stacks.shape.get(&self.pace, key, || Shape::new(stacks, &self.folding, layout));
-            let now = self.usage(&weighed, memory);
-            let amounts: FxHashMap<_, _> =
-                now.sites.iter().map(|site| (site.stack, metric.of(&site.counters, at_exit))).collect();
-            CallTree::new(shape, |site| Weight {
-                amount: amounts.get(&sites[site].stack).map_or(0, |&n| n),
-                change: 0,
-            })
+
+        let weighed = if metric == Metric::PeakBytes { state.scope() } else { state.moment() };
+        TreeKey {
+            shape: (state.scope(), state.stacks.memory, layout),
+            weighed,
+            metric,
+            remains: self.remains(state),
+        }
+    }
+
+    /// Its sites are in the order of the scope's usage.
+    fn shape(&self, key: &(Scope, Memory, Layout)) -> Answer<Arc<Shape>> {
+        self.ask(BUILDING, key.clone(), |data, (scope, memory, layout)| {
+            let usage = data.usage(scope, *memory)?;
+            let stacks = usage.sites.iter().map(|site| (&data.recording, site.stack));
+            Ok(Shape::new(stacks, &data.folding, *layout).with_sources(&data.sources))
         })
+    }
+
+    pub(crate) fn call_tree(&self, state: &State) -> Answer<Arc<CallTree>> {
+        self.tree_of(self.tree_key(state, state.stacks.metric))
+    }
+
+    /// Whether all of `path` would show in the call tree if that were by `metric`.
+    pub(crate) fn weighs(&self, state: &State, metric: Metric, path: &[u64]) -> Answer<bool> {
+        Ok(self.tree_of(self.tree_key(state, metric))?.resolve(path).depth == path.len())
+    }
+
+    fn tree_of(&self, key: TreeKey) -> Answer<Arc<CallTree>> {
+        // Asked on its own, so that it is not started anew when the cursor or the metric changes.
+        self.shape(&key.shape)?;
+        self.ask(BUILDING, key, |data, key| {
+            let (scope, memory, _) = &key.shape;
+            let (all, now) = (data.usage(scope, *memory)?, data.usage(&key.weighed, *memory)?);
+            let amount = |site| metrics::amount(key.metric, &now, site, key.remains);
+            let amounts: FxHashMap<_, _> = now.sites.iter().map(|site| (site.stack, amount(site))).collect();
+            Ok(CallTree::new(data.shape(&key.shape)?, |site| Weight {
+                amount: amounts.get(&all.sites[site].stack).copied().unwrap_or(0),
+                change: 0,
+            }))
+        })
+    }
+
+    /// The nodes of [`Self::call_tree`] that [`CallTree::find`] gives.
+    pub(crate) fn matches(&self, state: &State, pattern: &Regex) -> Answer<Arc<Vec<Node>>> {
+        self.ask(
+            Query::new("searching"),
+            (self.tree_key(state, state.stacks.metric), Pattern(pattern.clone())),
+            |data, (key, pattern)| Ok(data.tree_of(key.clone())?.find(&pattern.0)),
+        )
     }
 
     /// One stack on its own, as site 0 of a shape.
@@ -129,26 +130,29 @@ impl Browser {
     pub(crate) fn rows(&self, tree: &CallTree, bottom_up: bool) -> Vec<TreeRow> {
         let (selected, total) = (self.selection(tree, bottom_up), tree.amount(tree.root()));
         let mut rows = Vec::new();
-        let mut waiting = vec![(tree.root(), 0, false, 0)];
-        while let Some((node, indent, forks, of_parent)) = waiting.pop() {
+        let mut waiting = vec![(tree.root(), tree.id(tree.root()), 0, false, 0)];
+        while let Some((node, id, indent, forks, of_parent)) = waiting.pop() {
             let amount = tree.amount(node);
             let is_heavy = match bottom_up {
                 true => node.depth > 1 && amount > of_parent / 2,
                 false => !forks || amount >= total / 5,
             };
-            let chosen = || self.opened.get(&tree.id(node)).copied();
+
             let leads_to_selection = node != selected && tree.holds(node, selected);
             let open = tree.branches(node).then(|| {
-                node.depth == 0
-                    || leads_to_selection
-                    || (!self.opened.is_empty()).then(chosen).flatten().unwrap_or(is_heavy)
+                node.depth == 0 || leads_to_selection || self.opened.get(&id).copied().unwrap_or(is_heavy)
             });
             rows.push(TreeRow { node, indent, forks, open });
             if open == Some(true) {
                 let children = tree.children(node);
                 let forks = children.len() > 1 || node.depth == 0;
                 let indent = indent + usize::from(node.depth > 0 && (forks || rows[rows.len() - 1].forks));
-                waiting.extend(children.iter().rev().map(|child| (*child, indent, forks, amount)));
+                waiting.extend(
+                    children
+                        .iter()
+                        .rev()
+                        .map(|child| (*child, tree.id_below(id, *child), indent, forks, amount)),
+                );
             }
         }
         rows

@@ -1,13 +1,12 @@
 //! The process tree with its threads.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Memory, Scope, ThreadActivity, ThreadChoice, Traffic};
+use heaplapse_analysis::{Activity, Memory, Scope, ThreadActivity, ThreadChoice, Traffic};
 use heaplapse_format::{ProcessId, ThreadId};
-use rustc_hash::FxHashMap;
 
-use super::{Data, Memo};
+use super::{Answer, Data, Query};
 use crate::state::{Order, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,12 +27,10 @@ pub(crate) enum ThreadColumn {
 }
 
 /// A process, or one of its threads. What is `None` was not measured.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ThreadRow {
     pub(crate) process: ProcessId,
     pub(crate) thread: Option<ThreadId>,
-    /// The lines that lead to it in the tree.
-    pub(crate) branch: String,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: Option<u64>,
     allocations: Option<u64>,
@@ -61,58 +58,153 @@ impl ThreadRow {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    rows: Memo<(Scope, Order<ThreadColumn>), Vec<ThreadRow>>,
+/// A place in the list of processes, or in the activity's threads.
+#[derive(Clone, Copy)]
+enum Entry {
+    Process(u32),
+    Thread(u32),
+}
+
+/// A thread's row is made when it is asked for, since there may be a million.
+pub(crate) struct ThreadRows {
+    activity: Arc<Activity>,
+    /// By id.
+    processes: Vec<ThreadRow>,
+    /// Each with the lines that lead to it in the tree.
+    entries: Vec<(Entry, Arc<str>)>,
+}
+
+impl ThreadRows {
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn get(&self, data: &Data, row: usize) -> Option<ThreadRow> {
+        self.entries.get(row).map(|(entry, _)| self.row(data, *entry))
+    }
+
+    pub(crate) fn branch(&self, row: usize) -> &str {
+        &self.entries[row].1
+    }
+
+    fn row(&self, data: &Data, entry: Entry) -> ThreadRow {
+        match entry {
+            Entry::Process(at) => self.processes[at as usize],
+            Entry::Thread(at) => data.thread_row(&self.activity.thread_at(at as usize)),
+        }
+    }
+
+    fn find(&self, id: ProcessId) -> Option<usize> {
+        self.processes.binary_search_by_key(&id, |row| row.process).ok()
+    }
+
+    /// The threads of each process, whose waits it gains.
+    fn sort_threads_out(&mut self, data: &Data) -> Vec<Vec<Entry>> {
+        let mut threads = vec![Vec::new(); self.processes.len()];
+        for (thread, index) in self.activity.each_thread().zip(0..) {
+            let row = data.thread_row(&thread);
+            let Some(at) = self.find(row.process) else { continue };
+            let both = self.processes[at].waits.into_iter().chain(row.waits);
+            self.processes[at].waits = both.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)));
+            threads[at].push(Entry::Thread(index));
+        }
+        threads
+    }
+
+    fn sort(&self, data: &Data, entries: &mut [Entry], order: Order<ThreadColumn>) {
+        let row = |entry: &Entry| self.row(data, *entry);
+        match order.by {
+            ThreadColumn::Lifetime => entries.sort_by_cached_key(|entry| {
+                let row = row(entry);
+                (data.origin(&row), row.start_ns)
+            }),
+            ThreadColumn::Name => entries.sort_by_cached_key(|entry| data.row_name(&row(entry))),
+            ThreadColumn::Id => entries.sort_by_cached_key(|entry| data.row_id(&row(entry))),
+            column => entries.sort_by_cached_key(|entry| Reverse(row(entry).number(column))),
+        }
+        if order.inverted {
+            entries.reverse();
+        }
+    }
+
+    /// Puts under each process its `threads`, and then the processes that it forked.
+    fn arrange(&mut self, data: &Data, mut threads: Vec<Vec<Entry>>, order: Order<ThreadColumn>) {
+        let (mut roots, mut forks) = (Vec::new(), vec![Vec::new(); self.processes.len()]);
+        for (row, index) in self.processes.iter().zip(0..) {
+            // Any other order than the tree's ranks all processes against each other.
+            match data.forked_by(row.process).and_then(|parent| self.find(parent)) {
+                Some(parent) if order.by == ThreadColumn::Lifetime => {
+                    forks[parent].push(Entry::Process(index))
+                }
+                _ => roots.push(Entry::Process(index)),
+            }
+        }
+        self.sort(data, &mut roots, order);
+        let mut waiting = vec![Siblings::new(roots, None)];
+        while let Some(siblings) = waiting.last_mut() {
+            let Some((entry, branch)) = siblings.next() else {
+                waiting.pop();
+                continue;
+            };
+            if let Entry::Process(at) = entry {
+                let [mut children, mut forked] =
+                    [&mut threads, &mut forks].map(|all| std::mem::take(&mut all[at as usize]));
+                self.sort(data, &mut children, order);
+                self.sort(data, &mut forked, order);
+                children.append(&mut forked);
+                waiting.push(Siblings::new(children, Some(&branch)));
+            }
+            self.entries.push((entry, branch));
+        }
+    }
 }
 
 /// Deeper generations are drawn at this depth.
 const DEEPEST: usize = 8;
 
+/// The children of one row that are still to come.
+struct Siblings {
+    entries: std::vec::IntoIter<Entry>,
+    branch: Arc<str>,
+    last_branch: Arc<str>,
+}
+
+impl Siblings {
+    fn new(entries: Vec<Entry>, parents_branch: Option<&str>) -> Self {
+        let stem = parents_branch.map(|branch| {
+            branch.chars().take(2 * DEEPEST).collect::<String>().replace('├', "│").replace('└', " ")
+        });
+        let branch = |twig| stem.as_ref().map_or(String::new(), |stem| format!("{stem}{twig} ")).into();
+        Self { entries: entries.into_iter(), branch: branch('├'), last_branch: branch('└') }
+    }
+
+    fn next(&mut self) -> Option<(Entry, Arc<str>)> {
+        let entry = self.entries.next()?;
+        Some((entry, if self.entries.len() == 0 { self.last_branch.clone() } else { self.branch.clone() }))
+    }
+}
+
 impl Data {
-    pub(crate) fn thread_rows(&self, state: &State) -> Rc<Vec<ThreadRow>> {
-        let (scope, order) = (state.moment(), state.threads.order);
-        self.memos.threads.rows.get(&self.pace, (scope.clone(), order), || {
-            let mut families = self.families(&scope);
-            let sort = |rows: &mut [ThreadRow]| {
-                match order.by {
-                    ThreadColumn::Lifetime => rows.sort_by_cached_key(|row| (self.origin(row), row.start_ns)),
-                    ThreadColumn::Name => rows.sort_by_cached_key(|row| self.row_name(row)),
-                    ThreadColumn::Id => rows.sort_by_key(|row| self.row_id(row)),
-                    column => rows.sort_by_key(|row| Reverse(row.number(column))),
+    pub(crate) fn thread_rows(&self, state: &State) -> Answer<Arc<ThreadRows>> {
+        self.ask(
+            Query::new("sorting the threads").large(),
+            (state.moment(), state.threads.order),
+            |data, (scope, order)| {
+                let activity = data.activity(scope)?;
+                let mut rows = ThreadRows {
+                    processes: data.process_rows(scope, &activity)?,
+                    activity,
+                    entries: Vec::new(),
+                };
+                let mut threads = rows.sort_threads_out(data);
+                if scope.thread.is_none() {
+                    // A lone thread would only repeat its process.
+                    threads.iter_mut().filter(|threads| threads.len() == 1).for_each(Vec::clear);
                 }
-                if order.inverted {
-                    rows.reverse();
-                }
-            };
-            // Any other order than the tree's ranks all processes against each other.
-            let mut below: FxHashMap<Option<ProcessId>, Vec<ThreadRow>> = FxHashMap::default();
-            for (process, _) in &families.rows {
-                let parent = self.forked_by(process.process);
-                let parent = parent.filter(|id| order.by == ThreadColumn::Lifetime && families.has(*id));
-                below.entry(parent).or_default().push(process.clone());
-            }
-            let mut roots = below.remove(&None).unwrap_or_default();
-            sort(&mut roots);
-            let mut waiting: Vec<_> = roots.into_iter().rev().map(|row| (row, String::new())).collect();
-            let mut rows = Vec::new();
-            while let Some((row, stem)) = waiting.pop() {
-                if row.thread.is_none() {
-                    let mut children = families.take_threads(row.process);
-                    let mut processes = below.remove(&Some(row.process)).unwrap_or_default();
-                    sort(&mut children);
-                    sort(&mut processes);
-                    for (from_last, mut child) in children.into_iter().chain(processes).rev().enumerate() {
-                        let (twig, line) = if from_last == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
-                        child.branch = format!("{stem}{twig}");
-                        let line = if stem.chars().count() < 2 * DEEPEST { line } else { "" };
-                        waiting.push((child, format!("{stem}{line}")));
-                    }
-                }
-                rows.push(row);
-            }
-            rows
-        })
+                rows.arrange(data, threads, *order);
+                Ok(rows)
+            },
+        )
     }
 
     /// The images of one pid stand side by side, or a chain of wrappers would take all the width.
@@ -131,12 +223,12 @@ impl Data {
         std::iter::successors(own, before).last().map(|first| (process(first).start_ns, first))
     }
 
-    fn families(&self, scope: &Scope) -> Families {
-        let (activity, usage) = (self.activity(scope), self.usage(scope, Memory::Heap));
+    fn process_rows(&self, scope: &Scope, activity: &Activity) -> Answer<Vec<ThreadRow>> {
+        let usage = self.usage(scope, Memory::Heap)?;
         let processes = activity.processes.iter().map(|process| {
             let (info, counters) =
                 (self.recording.process(process.id), usage.of(process.id).and_then(|usage| usage.counters));
-            let row = ThreadRow {
+            ThreadRow {
                 process: process.id,
                 start_ns: info.start_ns,
                 end_ns: info.end_ns,
@@ -147,25 +239,9 @@ impl Data {
                 io: process.io.map(|io| io.total()),
                 cpu_ns: process.vitals.cpu_ns,
                 ..ThreadRow::default()
-            };
-            (row, Vec::new())
-        });
-        let mut families = Families { rows: processes.collect() };
-        for row in activity.threads.iter().map(|thread| self.thread_row(thread)) {
-            if let Ok(at) = families.find(row.process) {
-                let (process, threads) = &mut families.rows[at];
-                let both = process.waits.into_iter().chain(row.waits);
-                process.waits = both.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)));
-                threads.push(row);
             }
-        }
-        // A lone thread would only repeat its process.
-        for (_, threads) in
-            families.rows.iter_mut().filter(|(_, threads)| threads.len() == 1 && scope.thread.is_none())
-        {
-            threads.clear();
-        }
-        families
+        });
+        Ok(processes.collect())
     }
 
     fn thread_row(&self, thread: &ThreadActivity) -> ThreadRow {
@@ -186,9 +262,8 @@ impl Data {
     }
 
     /// A thread's name, or a process's program without its folder.
-    pub(crate) fn row_name(&self, row: &ThreadRow) -> String {
-        row.thread
-            .map_or_else(|| self.program(row.process).into(), |id| self.recording.thread(id).name.clone())
+    pub(crate) fn row_name(&self, row: &ThreadRow) -> &str {
+        row.thread.map_or_else(|| self.program(row.process), |id| &self.recording.thread(id).name)
     }
 
     pub(crate) fn program(&self, process: ProcessId) -> &str {
@@ -209,24 +284,5 @@ impl Data {
             thread: thread.map(|id| ThreadChoice::NameOrTid(self.recording.thread(id).tid.to_string())),
             ..scope.clone()
         }
-    }
-}
-
-/// Each process with its threads, by id.
-struct Families {
-    rows: Vec<(ThreadRow, Vec<ThreadRow>)>,
-}
-
-impl Families {
-    fn find(&self, id: ProcessId) -> Result<usize, usize> {
-        self.rows.binary_search_by_key(&id, |(process, _)| process.process)
-    }
-
-    fn has(&self, id: ProcessId) -> bool {
-        self.find(id).is_ok()
-    }
-
-    fn take_threads(&mut self, id: ProcessId) -> Vec<ThreadRow> {
-        self.find(id).map(|at| std::mem::take(&mut self.rows[at].1)).unwrap_or_default()
     }
 }

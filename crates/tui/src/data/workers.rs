@@ -1,57 +1,51 @@
 //! The ranks, tasks or executors of a job, in the order chosen.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use heaplapse_analysis::{Scope, Worker, WorkerMetric};
+use heaplapse_analysis::{Metric, Scope, Worker};
 
-use super::{Data, Memo};
-use crate::state::{Order, State};
+use super::{Answer, Data, Query};
+use crate::state::{ChosenWorker, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum WorkerColumn {
     #[default]
     Name,
     Host,
-    Metric(WorkerMetric),
+    Metric(Metric),
     Bar,
 }
 
-#[derive(Default)]
-pub(super) struct Memos {
-    all: Memo<Scope, Vec<Worker>>,
-    sorted: Memo<(Scope, Order<WorkerColumn>), Vec<Worker>>,
-}
+const COMPARING: Query = Query::new("comparing the workers");
 
 impl Data {
-    fn workers(&self, scope: &Scope) -> Rc<Vec<Worker>> {
-        self.memos.workers.all.get(&self.pace, scope.clone(), || self.or_fail(self.recording.workers(scope)))
+    fn workers(&self, scope: &Scope) -> Answer<Arc<Vec<Worker>>> {
+        self.ask(COMPARING, scope.clone(), |data, scope| Ok(data.recording.workers(scope)?))
     }
 
-    pub(crate) fn has_workers(&self, state: &State) -> bool {
-        !self.workers(&state.scope()).is_empty()
+    pub(crate) fn has_workers(&self, state: &State) -> Answer<bool> {
+        Ok(!self.workers(&state.scope())?.is_empty())
     }
 
-    pub(crate) fn shows_workers(&self, state: &State) -> bool {
-        !state.threads.as_tree && self.has_workers(state)
+    pub(crate) fn shows_workers(&self, state: &State) -> Answer<bool> {
+        Ok(!state.threads.as_tree && self.has_workers(state)?)
     }
 
-    pub(crate) fn worker_rows(&self, state: &State) -> Rc<Vec<Worker>> {
-        let (scope, order) = (state.moment(), state.threads.worker_order);
-        self.memos.workers.sorted.get(&self.pace, (scope.clone(), order), || {
-            let mut workers = self.workers(&scope).to_vec();
+    pub(crate) fn worker_rows(&self, state: &State) -> Answer<Arc<Vec<Worker>>> {
+        self.ask(COMPARING, (state.moment(), state.threads.worker_order), |data, (scope, order)| {
+            let mut workers = data.workers(scope)?.to_vec();
+            let most = |metric: Metric| move |worker: &Worker| Reverse(metric.amount(&worker.figures));
             match order.by {
                 WorkerColumn::Name => {}
                 WorkerColumn::Host => workers.sort_by(|a, b| a.host.cmp(&b.host)),
-                WorkerColumn::Metric(metric) => workers.sort_by_key(|worker| Reverse(worker.value(metric))),
-                WorkerColumn::Bar => {
-                    workers.sort_by_key(|worker| Reverse(worker.value(WorkerMetric::PeakBytes)))
-                }
+                WorkerColumn::Metric(metric) => workers.sort_by_key(most(metric)),
+                WorkerColumn::Bar => workers.sort_by_key(most(Metric::PeakBytes)),
             }
             if order.inverted {
                 workers.reverse();
             }
-            workers
+            Ok(workers)
         })
     }
 
@@ -68,17 +62,13 @@ impl Data {
 }
 
 impl State {
-    /// Until the user moves, the worker that stands out most.
     pub(crate) fn selected_worker(&self, workers: &[Worker]) -> usize {
-        let chosen = self
-            .threads
-            .worker
-            .as_ref()
-            .and_then(|name| workers.iter().position(|worker| worker.name == *name));
-        let oddest = || {
-            (0..workers.len())
-                .min_by_key(|&at| Reverse((workers[at].site.is_some(), workers[at].stands_out.len())))
+        let chosen = match &self.threads.worker {
+            ChosenWorker::Oddest => None,
+            ChosenWorker::First => Some(0),
+            ChosenWorker::Named(name) => workers.iter().position(|worker| worker.name == *name),
         };
-        chosen.or_else(oddest).unwrap_or(0)
+        let oddness = |&at: &usize| Reverse((workers[at].site.is_some(), workers[at].standouts.len()));
+        chosen.or((0..workers.len()).min_by_key(oddness)).unwrap_or(0)
     }
 }

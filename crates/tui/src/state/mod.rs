@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub(crate) use clock::Clock;
-use heaplapse_analysis::{Memory, Scope};
+use heaplapse_analysis::{Memory, Metric, Scope};
 use heaplapse_format::{Bucket, StackId};
 use ratatui::layout::Rect;
 use regex::Regex;
@@ -15,7 +15,7 @@ use crate::data::calltree::Node;
 use crate::data::diff::DiffPane;
 use crate::data::io::{IoColumn, IoTable};
 use crate::data::sites::SiteColumn;
-use crate::data::stacks::Metric;
+
 use crate::data::threads::ThreadColumn;
 use crate::data::workers::WorkerColumn;
 use crate::keymap::Action;
@@ -126,9 +126,11 @@ pub(crate) struct SitesPanel {
     pub(crate) picked: Option<StackId>,
     /// The finding on show.
     pub(crate) finding: usize,
+    /// The table waits for the findings, since the first of them may choose its order.
+    pub(crate) awaits_finding: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct StacksPanel {
     pub(crate) browser: Browser,
     pub(crate) as_tree: bool,
@@ -137,6 +139,29 @@ pub(crate) struct StacksPanel {
     pub(crate) memory: Memory,
     pub(crate) find: Option<Regex>,
     pub(crate) opened: Option<Opened>,
+    pub(crate) goal: Option<Goal>,
+}
+
+impl Default for StacksPanel {
+    fn default() -> Self {
+        Self {
+            browser: Browser::default(),
+            as_tree: false,
+            bottom_up: false,
+            metric: Metric::PeakBytes,
+            memory: Memory::Heap,
+            find: None,
+            opened: None,
+            goal: None,
+        }
+    }
+}
+
+/// What is to be selected once the call tree is there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Goal {
+    OpenedSite,
+    FirstMatch,
 }
 
 /// A site that another tab sent to the Stacks tab, and what Esc returns to.
@@ -170,8 +195,18 @@ pub(crate) struct ThreadsPanel {
     pub(crate) order: Order<ThreadColumn>,
     /// Whether the tree shows even where there are workers.
     pub(crate) as_tree: bool,
-    pub(crate) worker: Option<String>,
+    pub(crate) worker: ChosenWorker,
     pub(crate) worker_order: Order<WorkerColumn>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum ChosenWorker {
+    /// The one that stands out most.
+    #[default]
+    Oddest,
+    /// The table's first, as after sorting.
+    First,
+    Named(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -202,6 +237,15 @@ pub(crate) struct Prompt {
     pub(crate) before: Option<Regex>,
 }
 
+/// The query that runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Work {
+    pub(crate) doing: &'static str,
+    /// Of a pass over the file, where it makes one.
+    pub(crate) percent: Option<u8>,
+    pub(crate) seconds: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     pub(crate) tab: Tab,
@@ -224,6 +268,9 @@ pub(crate) struct State {
     pub(crate) targets: Vec<(Rect, Target)>,
     /// The chart and the cell in which the mouse button went down.
     pub(crate) drag: Option<(Rect, u16)>,
+    pub(crate) work: Option<Work>,
+    /// Whether there are keys that need an answer before they can act.
+    pub(crate) keys_wait: bool,
 }
 
 impl State {

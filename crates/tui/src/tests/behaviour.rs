@@ -87,16 +87,6 @@ fn frames_fold_until_asked_for_and_can_be_found() {
 }
 
 #[test]
-fn an_old_answer_is_marked_until_the_true_one_replaces_it() {
-    let mut viewer = server();
-    viewer.app.data.pace.slow = Duration::ZERO;
-    viewer.keys("0").app.data.pace.hurried.set(true);
-    viewer.keys("lllllllll").shows(&["catching up", "at 1s"]).shows(&[" 114 ", "Cache::insert"]);
-    viewer.app.data.pace.hurried.set(false);
-    viewer.lacks("catching up").shows(&[" 564 ", "Cache::insert"]);
-}
-
-#[test]
 fn a_slow_rate_is_not_rounded_up() {
     let mut run = Builder::new("idler");
     let site = run.stack("main@a.c:1");
@@ -270,4 +260,20 @@ fn what_is_live_is_at_exit_only_where_the_whole_run_was_seen() {
     let mut partial = fixtures::server_in(Mode::Stacks, 50);
     partial.warn(heaplapse_format::WarningKind::Damaged.name(), "a part of the job was cut short");
     Viewer::new(partial.build(), (120, 40)).shows(&["LIVE"]).lacks("AT EXIT").keys("2m").lacks("at exit");
+}
+
+#[test]
+fn a_file_that_turns_out_to_be_damaged_is_not_called_live() {
+    let follower = Box::new(|recording: &mut _| {
+        let (header, records) = fixtures::server_in(Mode::Stacks, 50).records();
+        let mut bytes = heaplapse_format::to_bytes(&header, records).unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        *recording = heaplapse_analysis::Recording::from_bytes(bytes).unwrap();
+        Ok(Followed::Replaced)
+    });
+    let options = Options { follower: Some(follower), ..Options::default() };
+    let mut viewer = Viewer::with(fixtures::server(), options, FULL, (80, 24));
+    assert!(viewer.app.follow());
+    viewer.shows(&["server", "damaged"]).lacks("● live");
 }

@@ -4,22 +4,26 @@ mod behaviour;
 mod fixtures;
 mod random;
 mod screens;
+mod waiting;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
-use heaplapse_analysis::Recording;
+use heaplapse_analysis::{Progress, Recording};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use crate::Options;
 use crate::app::App;
 use crate::theme::Theme;
-use crate::update::{Effect, update};
+use crate::update::Effect;
 
 const FULL: Theme = Theme { colour: true, unicode: true };
 
 struct Viewer {
     app: App<'static>,
     size: (u16, u16),
+    /// While set, queries run only when a test says so.
+    is_stalled: bool,
+    effects: Vec<Effect>,
 }
 
 impl Viewer {
@@ -30,15 +34,33 @@ impl Viewer {
     fn with(recording: Recording, mut options: Options<'static>, theme: Theme, size: (u16, u16)) -> Self {
         // Relative to the crate, since the snapshots show it.
         options.source_dirs = vec!["src/tests/sources".into()];
-        let mut viewer = Self { app: App::new(recording, options, theme), size };
+        let mut viewer =
+            Self { app: App::new(recording, options, theme), size, is_stalled: false, effects: Vec::new() };
         viewer.draw();
         viewer
     }
 
+    /// One turn of the loop, with this thread as the worker. Returns the frame, and whether it was whole.
+    fn turn(&mut self, answers: bool) -> (Buffer, bool) {
+        while let Some(effect) = self.app.apply_input(self.is_stalled) {
+            self.effects.push(effect);
+        }
+        let frame = self.app.draw(Rect::new(0, 0, self.size.0, self.size.1));
+        if answers && let Some(question) = frame.open.first() {
+            self.app.data.answer(&**question, &Progress::default());
+        }
+        self.app.state.targets = frame.targets;
+        (frame.buffer, frame.open.is_empty())
+    }
+
     fn draw(&mut self) -> Buffer {
-        let mut buffer = Buffer::empty(Rect::new(0, 0, self.size.0, self.size.1));
-        self.app.draw(&mut buffer);
-        buffer
+        for _ in 0..100 {
+            let (buffer, is_whole) = self.turn(!self.is_stalled);
+            if is_whole || self.is_stalled {
+                return buffer;
+            }
+        }
+        panic!("the frame never became whole");
     }
 
     /// A wide character's second cell is left out, so that the text lines up as the screen does.
@@ -58,7 +80,9 @@ impl Viewer {
     }
 
     fn send(&mut self, event: Event) -> Option<Effect> {
-        update(&mut self.app.state, &self.app.data, event)
+        self.app.queue([event]);
+        self.draw();
+        self.effects.pop()
     }
 
     /// A newline is Enter, and `\x1b` is Esc.
@@ -70,14 +94,12 @@ impl Viewer {
                 key => KeyCode::Char(key),
             };
             self.send(Event::Key(code.into()));
-            self.draw();
         }
         self
     }
 
     fn mouse(&mut self, kind: MouseEventKind, (column, row): (u16, u16)) -> &mut Self {
         self.send(Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
-        self.draw();
         self
     }
 

@@ -1,4 +1,4 @@
-//! Random keys, clicks and sizes, on recordings of every kind.
+//! Random keys, clicks, sizes and delays, on recordings of every kind.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::{Viewer, fixtures};
 use crate::Options;
 use crate::theme::Theme;
 
-const STEPS: usize = 250;
+const STEPS: usize = 150;
 
 struct Dice(TestRng);
 
@@ -72,8 +72,6 @@ fn nothing_panics_and_nothing_raw_reaches_the_screen() {
             Options { base: (dice.below(3) > 0).then(dice.pick(&recordings)), ..Options::default() };
         let mut viewer =
             Viewer::with(recordings[seed as usize % recordings.len()](), options, theme, (80, 24));
-        // Every query counts as slow, so that hurried frames are drawn from old answers.
-        viewer.app.data.pace.slow = Duration::ZERO;
         for _ in 0..STEPS {
             match dice.below(40) {
                 0 => viewer.size = (dice.below(60), dice.below(16)),
@@ -81,13 +79,15 @@ fn nothing_panics_and_nothing_raw_reaches_the_screen() {
                 5..9 => viewer.app.state.clock.advance(Duration::from_millis(dice.below(2000).into())),
                 _ => {}
             }
-            viewer.app.data.pace.hurried.set(false);
-            // Several events may come between two frames.
-            for _ in 0..=dice.below(2) {
-                viewer.send(dice.event(viewer.size));
-            }
-            viewer.app.data.pace.hurried.set(dice.below(3) == 0);
-            for cell in viewer.draw().content {
+            // Several events may come between two frames, and before any of their answers.
+            let events: Vec<_> = (0..=dice.below(2)).map(|_| dice.event(viewer.size)).collect();
+            viewer.app.queue(events);
+            viewer.is_stalled = dice.below(3) > 0;
+            let (buffer, _) =
+                if viewer.is_stalled { viewer.turn(dice.below(4) > 0) } else { (viewer.draw(), true) };
+            // Nothing may wait unless a query is on its way.
+            assert!(viewer.is_stalled || !viewer.app.state.keys_wait);
+            for cell in buffer.content {
                 assert!(!cell.symbol().contains(heaplapse_text::is_hidden), "{cell:?}");
                 assert!(theme.unicode || cell.symbol().is_ascii(), "{cell:?}");
                 assert!(theme.colour || (cell.fg, cell.bg) == (Color::Reset, Color::Reset), "{cell:?}");

@@ -1,12 +1,13 @@
 //! Moving about a call tree, as a flame graph or as rows.
 
+use heaplapse_analysis::Metric;
 use heaplapse_format::StackId;
 
-use crate::data::Data;
 use crate::data::calltree::{CallTree, Layout, Node};
-use crate::data::stacks::Metric;
+use crate::data::metrics;
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
-use crate::state::{Browser, Opened, StacksPanel, State, Tab};
+use crate::state::{Browser, Goal, Opened, StacksPanel, State, Tab};
 
 /// Sideways moves pass over frames that are this many times narrower than the graph, and so unseen.
 const NARROWEST: u64 = 200;
@@ -74,13 +75,13 @@ pub(super) fn select(browser: &mut Browser, tree: &CallTree, node: Node) {
 }
 
 /// Selects the next or the previous match, or the heaviest if `forwards` is `None`.
-pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) {
+pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) -> Answer<()> {
     let Some(pattern) = state.stacks.find.as_ref().or(state.narrowing.filter.as_ref()) else {
         state.message = Some("Press f to find frames.".into());
-        return;
+        return Ok(());
     };
-    let tree = data.call_tree(state);
-    let found = tree.find(pattern);
+    let tree = data.call_tree(state)?;
+    let found = data.matches(state, pattern)?;
     let selected = state.stacks.browser.selection(&tree, state.stacks.bottom_up);
     let at = match found.iter().position(|node| *node == selected).zip(forwards) {
         Some((at, true)) => (at + 1) % found.len(),
@@ -90,12 +91,14 @@ pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) {
     state.message = Some(match found.get(at) {
         Some(node) => {
             select(&mut state.stacks.browser, &tree, *node);
-            let amount = state.stacks.metric.show(found.iter().map(|node| tree.amount(*node)).sum());
+            let amount =
+                metrics::unit(state.stacks.metric)(found.iter().map(|node| tree.amount(*node)).sum());
             format!("Match {} of {}; together {amount}. n and N go through them.", at + 1, found.len())
         }
         None if state.whole_names => "No frame matches.".into(),
         None => "No frame matches. w shows the frames that are folded away.".into(),
     });
+    Ok(())
 }
 
 /// Shows a site with its callers below it, by `metric` unless it has none of that.
@@ -106,30 +109,45 @@ pub(super) fn open_site(state: &mut State, data: &Data, stack: StackId, metric: 
     }
     let opened = Some(Opened { stack, from: state.tab, before: std::mem::take(&mut state.stacks).into() });
     state.stacks = StacksPanel { as_tree: true, bottom_up: true, metric, opened, ..StacksPanel::default() };
+    state.stacks.goal = Some(Goal::OpenedSite);
     state.tab = Tab::Stacks;
-    select_site(state, data, stack);
 }
 
-fn select_site(state: &mut State, data: &Data, stack: StackId) {
+/// Selects what the Stacks tab is to select, if the answers for that are there.
+pub(crate) fn reach_goal(state: &mut State, data: &Data) {
+    let reached = match (state.stacks.goal, &state.stacks.opened) {
+        _ if state.tab != Tab::Stacks => return,
+        (Some(Goal::OpenedSite), Some(opened)) if state.stacks.bottom_up => {
+            select_site(state, data, opened.stack)
+        }
+        (Some(Goal::FirstMatch), _) if state.stacks.find.is_some() => to_match(state, data, None),
+        _ => Ok(()),
+    };
+    if reached.is_ok() {
+        state.stacks.goal = None;
+    }
+}
+
+fn select_site(state: &mut State, data: &Data, stack: StackId) -> Answer<()> {
     let shape = data.one_stack(&data.recording, stack, Layout { bottom_up: true, whole: state.whole_names });
     let depth = shape.labels_of(0).position(|label| !label.folds).unwrap_or(0) + 1;
     let path: Vec<_> = shape.keys_of(0).into_iter().take(depth).collect();
-    for metric in [state.stacks.metric].into_iter().chain(Metric::ALL) {
-        state.stacks.metric = metric;
-        let tree = data.call_tree(state);
-        let node = tree.resolve(&path);
-        if node.depth == path.len() {
-            state.stacks.browser.opened.insert(tree.id(node), true);
+    for metric in [state.stacks.metric].into_iter().chain(metrics::of_sites()) {
+        if data.weighs(state, metric, &path)? {
+            state.stacks.metric = metric;
             break;
         }
     }
+    let tree = data.call_tree(state)?;
+    state.stacks.browser.opened.insert(tree.id(tree.resolve(&path)), true);
     state.stacks.browser.selected = Some(path);
+    Ok(())
 }
 
 /// Paths mean nothing once the frames have other names, but a site that was opened can be found again.
-pub(super) fn rename(state: &mut State, data: &Data) {
+pub(super) fn rename(state: &mut State) {
     (state.stacks.browser, state.diff.browser) = Default::default();
-    if let Some(opened) = state.stacks.opened.as_ref().filter(|_| state.stacks.bottom_up) {
-        select_site(state, data, opened.stack);
+    if state.stacks.opened.is_some() {
+        state.stacks.goal = Some(Goal::OpenedSite);
     }
 }

@@ -7,13 +7,14 @@ mod tabs;
 
 use std::path::PathBuf;
 
-use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
-use heaplapse_analysis::{Memory, Scope};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use heaplapse_analysis::{Memory, Metric, Scope};
 
+pub(crate) use self::browse::reach_goal;
 pub(crate) use self::tabs::{select_finding, show_finding};
-use crate::data::Data;
 use crate::data::calltree::Label;
-use crate::data::stacks::Metric;
+use crate::data::{Answer, Data};
+
 use crate::keymap::{self, Action};
 use crate::state::{self, List, Overlay, Prompt, State, Tab};
 
@@ -25,32 +26,36 @@ pub(crate) enum Effect {
     Edit(PathBuf, u32),
 }
 
-pub(crate) fn update(state: &mut State, data: &Data, event: Event) -> Option<Effect> {
-    match event {
-        Event::Key(key) if key.kind != KeyEventKind::Release => press(state, data, key),
+/// Without an answer that it needs, it may leave `state` half changed.
+pub(crate) fn update(state: &mut State, data: &Data, event: &Event) -> Answer<Option<Effect>> {
+    match *event {
+        Event::Key(key) => press(state, data, key),
         Event::Mouse(mouse) => mouse::handle(state, data, mouse),
-        _ => None,
+        _ => Ok(None),
     }
 }
 
-fn press(state: &mut State, data: &Data, key: KeyEvent) -> Option<Effect> {
+fn press(state: &mut State, data: &Data, key: KeyEvent) -> Answer<Option<Effect>> {
     // Esc and a key that arrive together read as Alt and that key.
     if key.modifiers.contains(KeyModifiers::ALT) {
-        press(state, data, KeyCode::Esc.into());
+        press(state, data, KeyCode::Esc.into())?;
         return press(state, data, KeyEvent::new(key.code, key.modifiers - KeyModifiers::ALT));
     }
-    state.message = None;
-    if overlay::type_key(state, data, key) {
-        return None;
+    let action = keymap::action(state.tab, key);
+    if action == Some(Action::Redraw) {
+        return Ok(Some(Effect::Redraw));
     }
-    act(state, data, keymap::action(state.tab, key)?)
+    state.message = None;
+    if overlay::type_key(state, key) {
+        return Ok(None);
+    }
+    action.map_or(Ok(None), |action| act(state, data, action))
 }
 
-fn act(state: &mut State, data: &Data, action: Action) -> Option<Effect> {
+fn act(state: &mut State, data: &Data, action: Action) -> Answer<Option<Effect>> {
     match action {
-        Action::Redraw => return Some(Effect::Redraw),
-        _ if state.overlay.is_some() => overlay::act(state, data, action),
-        Action::Quit => return Some(Effect::Quit),
+        _ if state.overlay.is_some() => overlay::act(state, data, action)?,
+        Action::Quit => return Ok(Some(Effect::Quit)),
         Action::Edit => return edit(state, data),
         Action::Help => open(state, Overlay::Help),
         Action::About => open(state, Overlay::About),
@@ -71,13 +76,13 @@ fn act(state: &mut State, data: &Data, action: Action) -> Option<Effect> {
         }
         Action::WholeNames => {
             state.whole_names = !state.whole_names;
-            browse::rename(state, data);
+            browse::rename(state);
         }
         Action::Back => back(state),
-        _ if move_in_time(state, data, action) => {}
-        _ => tabs::act(state, data, action),
+        _ if move_in_time(state, data, action)? => {}
+        _ => tabs::act(state, data, action)?,
     }
-    None
+    Ok(None)
 }
 
 fn open(state: &mut State, overlay: Overlay) {
@@ -125,7 +130,7 @@ fn back(state: &mut State) {
 }
 
 /// Tells whether `action` was about time.
-fn move_in_time(state: &mut State, data: &Data, action: Action) -> bool {
+fn move_in_time(state: &mut State, data: &Data, action: Action) -> Answer<bool> {
     let before = state.clock.cursor;
     match action {
         Action::Earlier | Action::Later => state.clock.step(action == Action::Later),
@@ -146,27 +151,27 @@ fn move_in_time(state: &mut State, data: &Data, action: Action) -> bool {
             // While a range is being selected, the peak is a place to take its end to.
             let scope = if state.clock.anchor.is_some() { state.narrowing.clone() } else { state.scope() };
             state.clock.pause();
-            state.clock.go(state.clock.ending_at(data.usage(&scope, memory).peak_ns).start);
-            return true;
+            state.clock.go(state.clock.ending_at(data.usage(&scope, memory)?.peak_ns).start);
+            return Ok(true);
         }
-        _ => return false,
+        _ => return Ok(false),
     }
     // The peak would not move with the cursor.
-    if state.tab == Tab::Stacks && state.clock.cursor != before && state.stacks.metric == Metric::Peak {
-        state.stacks.metric = Metric::Live;
+    if state.tab == Tab::Stacks && state.clock.cursor != before && state.stacks.metric == Metric::PeakBytes {
+        state.stacks.metric = Metric::LeakedBytes;
     }
-    true
+    Ok(true)
 }
 
-fn edit(state: &mut State, data: &Data) -> Option<Effect> {
-    let label = tabs::selected_label(state, data);
+fn edit(state: &mut State, data: &Data) -> Answer<Option<Effect>> {
+    let label = tabs::selected_label(state, data)?;
     let Some(Label { file: Some(file), line, .. }) = label else {
         state.message = Some("No source line is known here. A build with -g has them.".into());
-        return None;
+        return Ok(None);
     };
-    let found = data.sources.borrow_mut().get(&file);
+    let found = data.sources.get(&file);
     if found.is_none() {
         state.message = Some(format!("Not on this machine (--source-dir says where it is): {file}"));
     }
-    found.map(|source| Effect::Edit(source.path.clone(), line.unwrap_or(1)))
+    Ok(found.map(|source| Effect::Edit(source.path.clone(), line.unwrap_or(1))))
 }

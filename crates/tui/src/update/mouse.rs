@@ -4,11 +4,11 @@ use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Rect;
 
 use super::{Effect, act, browse};
-use crate::data::Data;
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{State, Tab, Target};
 
-pub(super) fn handle(state: &mut State, data: &Data, mouse: MouseEvent) -> Option<Effect> {
+pub(super) fn handle(state: &mut State, data: &Data, mouse: MouseEvent) -> Answer<Option<Effect>> {
     let at = (mouse.column, mouse.row).into();
     let hit = state.targets.iter().rev().find(|(area, _)| area.contains(at)).copied();
     let cell = |chart: Rect| mouse.column.saturating_sub(chart.x);
@@ -21,15 +21,17 @@ pub(super) fn handle(state: &mut State, data: &Data, mouse: MouseEvent) -> Optio
             None
         }
         (MouseEventKind::Drag(MouseButton::Left), _) => {
-            let (chart, from) = state.drag?;
-            if cell(chart) != from || state.clock.anchor.is_some() {
+            if let Some((chart, from)) = state.drag
+                && (cell(chart) != from || state.clock.anchor.is_some())
+            {
                 state.clock.drag(from, cell(chart));
             }
             None
         }
         (MouseEventKind::Up(MouseButton::Left), _) => {
-            let (_, from) = state.drag.take()?;
-            state.clock.release(from);
+            if let Some((_, from)) = state.drag.take() {
+                state.clock.release(from);
+            }
             None
         }
         (MouseEventKind::ScrollUp | MouseEventKind::ScrollDown, Some((chart, Target::Chart))) => {
@@ -42,23 +44,23 @@ pub(super) fn handle(state: &mut State, data: &Data, mouse: MouseEvent) -> Optio
         (MouseEventKind::ScrollUp, _) => Some(Action::Up),
         (MouseEventKind::ScrollDown, _) => Some(Action::Down),
         (MouseEventKind::Down(MouseButton::Right), _) => Some(Action::Back),
-        (MouseEventKind::Down(MouseButton::Left), Some((_, target))) => click(state, data, target),
+        (MouseEventKind::Down(MouseButton::Left), Some((_, target))) => click(state, data, target)?,
         _ => None,
     };
-    act(state, data, action?)
+    action.map_or(Ok(None), |action| act(state, data, action))
 }
 
-fn click(state: &mut State, data: &Data, target: Target) -> Option<Action> {
-    match target {
+fn click(state: &mut State, data: &Data, target: Target) -> Answer<Option<Action>> {
+    Ok(match target {
         Target::Key(action) => Some(action),
         Target::Frame(node) => {
             let on_stacks = state.tab == Tab::Stacks;
-            let tree = if on_stacks { data.call_tree(state) } else { data.diff_tree(state) };
+            let tree = if on_stacks { data.call_tree(state)? } else { data.diff_tree(state)? };
             let browser = if on_stacks { &mut state.stacks.browser } else { &mut state.diff.browser };
             // The node belongs to the tree that was drawn, which keys since then may have replaced.
             browse::select(browser, &tree, tree.resolve(&tree.path(node)));
             None
         }
         Target::Chart | Target::Inert => None,
-    }
+    })
 }

@@ -2,9 +2,9 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::data::Data;
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
-use crate::state::{self, List, Overlay, State};
+use crate::state::{self, Goal, List, Overlay, State};
 
 /// Tells whether `key` is one that edits.
 fn edit_line(text: &mut String, key: KeyEvent) -> bool {
@@ -23,7 +23,7 @@ fn edit_line(text: &mut String, key: KeyEvent) -> bool {
 }
 
 /// Tells whether `key` was taken as typing. A pattern applies as it is typed.
-pub(super) fn type_key(state: &mut State, data: &Data, key: KeyEvent) -> bool {
+pub(super) fn type_key(state: &mut State, key: KeyEvent) -> bool {
     if let Some(Overlay::Chooser(typed)) = &mut state.overlay {
         let edited = edit_line(typed, key);
         if edited {
@@ -39,7 +39,7 @@ pub(super) fn type_key(state: &mut State, data: &Data, key: KeyEvent) -> bool {
     }
     if key.code == KeyCode::Enter && prompt.error.is_none() {
         if prompt.finds && pattern.is_some() {
-            super::browse::to_match(state, data, None);
+            state.stacks.goal = Some(Goal::FirstMatch);
         }
         return true;
     }
@@ -49,26 +49,27 @@ pub(super) fn type_key(state: &mut State, data: &Data, key: KeyEvent) -> bool {
             error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
         });
         if let Ok(parsed) = parsed {
-            *pattern = Some(parsed).filter(|_| !prompt.text.is_empty());
+            *pattern = (!prompt.text.is_empty()).then_some(parsed);
         }
     }
     state.prompt = Some(prompt);
     true
 }
 
-pub(super) fn act(state: &mut State, data: &Data, action: Action) {
+pub(super) fn act(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     let index = state.overlay_list.index;
     if state.overlay_list.walk_drawn(action) {
-        return;
+        return Ok(());
     }
     match (state.overlay.take(), action) {
         (Some(Overlay::Chooser(typed)), Action::Enter) => {
-            let choices = data.choices(state, &typed);
+            let choices = data.choices(state, &typed)?;
             if let Some(choice) = choices.get(index).or(choices.last()) {
                 state.narrowing = data.chosen(&state.narrowing, choice.part.clone());
             }
         }
-        (Some(Overlay::Notes), Action::Enter) => super::show_finding(state, data, index),
+        (Some(Overlay::Notes), Action::Enter) => super::show_finding(state, data, index)?,
         _ => {}
     }
+    Ok(())
 }

@@ -1,23 +1,23 @@
 //! The keys that mean something different on each tab.
 
-use heaplapse_analysis::Memory;
 use heaplapse_analysis::findings::{Finding, Kind};
+use heaplapse_analysis::{Memory, Metric};
 
 use super::browse;
-use crate::data::Data;
 use crate::data::calltree::{CallTree, Label};
 use crate::data::diff::DiffPane;
-use crate::data::io::IoTable;
+use crate::data::io::{IoTable, Party};
+use crate::data::metrics;
 use crate::data::sites::SiteColumn;
-use crate::data::stacks::Metric;
+use crate::data::{Answer, Data, Unanswered};
 use crate::keymap::Action;
-use crate::state::{Browser, List, Order, State, Tab, after};
+use crate::state::{Browser, ChosenWorker, List, Order, State, Tab, after};
 use crate::view;
 use crate::widgets::table::Column;
 
 const NARROWED: &str = "Every tab now shows this alone. Esc widens the scope again.";
 
-pub(super) fn act(state: &mut State, data: &Data, action: Action) {
+pub(super) fn act(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     match state.tab {
         Tab::Timeline => timeline(state, data, action),
         Tab::Stacks => stacks(state, data, action),
@@ -58,50 +58,57 @@ fn pane<T: Copy + PartialEq>(all: &[T], current: T, action: Action) -> Option<T>
     }
 }
 
-fn timeline(state: &mut State, data: &Data, action: Action) {
-    if sort(&mut state.sites.order, &mut state.sites.list, &view::sites::columns(false, 0), action) {
+fn timeline(state: &mut State, data: &Data, action: Action) -> Answer<()> {
+    if sort(
+        &mut state.sites.order,
+        &mut state.sites.list,
+        &view::sites::columns(metrics::Remains::Live, 0),
+        action,
+    ) {
         state.sites.picked = None;
-        return;
+        return Ok(());
     }
-    let table = data.site_table(state);
+    let table = data.site_table(state)?;
     state.sites.list.index = table.selected_row(state);
     match action {
         _ if state.sites.list.walk(action, table.len()) => {
             state.sites.picked = table.get(state.sites.list.index).map(|(group, _)| group.stacks[0]);
         }
         Action::Enter => {
-            let Some((group, _)) = table.selected(state) else { return };
+            let Some((group, _)) = table.selected(state) else { return Ok(()) };
             let metric = match state.sites.order.by {
-                SiteColumn::Live => Metric::Live,
+                SiteColumn::Live => Metric::LeakedBytes,
                 SiteColumn::Allocations => Metric::Allocations,
                 SiteColumn::Temporary => Metric::Temporary,
-                _ => Metric::Peak,
+                _ => Metric::PeakBytes,
             };
             browse::open_site(state, data, group.stacks[0], metric);
         }
         Action::Next | Action::Previous => {
-            let notes = data.notes(state);
+            let notes = data.notes(state)?;
             let findings: Vec<_> = notes.iter().filter_map(|note| note.finding.as_ref()).collect();
             let Some(shown) = state.sites.finding.checked_rem(findings.len()) else {
                 state.message = Some("There are no findings in this scope.".into());
-                return;
+                return Ok(());
             };
             // The first press goes to the finding on show, unless its site is selected already.
             let is_there =
                 findings[shown].site.is_none_or(|site| table.row_of(site) == Some(state.sites.list.index));
             let step = if action == Action::Next { 1 } else { findings.len() - 1 };
-            show_finding(state, data, (shown + step * usize::from(is_there)) % findings.len());
+            show_finding(state, data, (shown + step * usize::from(is_there)) % findings.len())?;
         }
         _ => {}
     }
+    Ok(())
 }
 
 /// Selects a finding's site, in a table sorted by what is wrong with it.
-pub(crate) fn show_finding(state: &mut State, data: &Data, index: usize) {
-    let notes = data.notes(state);
-    let Some(finding) = notes.get(index).and_then(|note| note.finding.as_ref()) else { return };
+pub(crate) fn show_finding(state: &mut State, data: &Data, index: usize) -> Answer<()> {
+    let notes = data.notes(state)?;
+    let Some(finding) = notes.get(index).and_then(|note| note.finding.as_ref()) else { return Ok(()) };
     super::show(state, Tab::Timeline);
     select_finding(state, finding, index);
+    Ok(())
 }
 
 /// Selects a finding's site on the Timeline, whichever tab is on show.
@@ -119,146 +126,166 @@ pub(crate) fn select_finding(state: &mut State, finding: &Finding, index: usize)
     }
 }
 
-fn stacks(state: &mut State, data: &Data, action: Action) {
+fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     let panel = &mut state.stacks;
     if let Some(as_tree) = pane(&[false, true], panel.as_tree, action) {
         (panel.as_tree, panel.browser.list) = (as_tree, List::default());
-        return;
+        return Ok(());
     }
     match action {
-        Action::Metric => panel.metric = after(Metric::ALL, panel.metric),
+        Action::Metric => panel.metric = after(metrics::of_sites(), panel.metric),
         Action::Memory => {
             (panel.memory, panel.browser) =
                 (after([Memory::Heap, Memory::Mapped], panel.memory), Browser::default())
         }
         Action::Invert => (panel.bottom_up, panel.browser) = (!panel.bottom_up, Browser::default()),
-        Action::Next | Action::Previous => browse::to_match(state, data, Some(action == Action::Next)),
+        _ if panel.goal.is_some() => return Err(Unanswered::Pending),
+        Action::Next | Action::Previous => browse::to_match(state, data, Some(action == Action::Next))?,
         _ => {
-            let tree = data.call_tree(state);
+            let tree = data.call_tree(state)?;
             let walk = if state.stacks.as_tree { browse::in_tree } else { browse::in_flame };
             walk(&mut state.stacks.browser, &tree, state.stacks.bottom_up, action);
         }
     }
+    Ok(())
 }
 
-fn sizes(state: &mut State, data: &Data, action: Action) {
+fn sizes(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     if let Some(of_site) = pane(&[false, true], state.sizes.of_site, action) {
         (state.sizes.of_site, state.sizes.in_sites) = (of_site, false);
-        return;
+        return Ok(());
     }
-    let sizes = data.sizes(state);
-    let Some(class) = sizes.classes.get(sizes.selected) else { return };
-    let sites = data.sites_of_bucket(state, class.bucket);
-    let panel = &mut state.sizes;
-    panel.buckets.index = sizes.selected;
-    match (panel.in_sites, action) {
-        (false, Action::Enter) => panel.in_sites = !sites.is_empty(),
-        (false, _) if panel.buckets.walk(action, sizes.classes.len()) => {
-            (panel.bucket, panel.sites) = (Some(sizes.classes[panel.buckets.index].bucket), List::default());
+    let sizes = data.sizes(state)?;
+    let Some(class) = sizes.classes.get(sizes.selected) else { return Ok(()) };
+    if !state.sizes.in_sites && action != Action::Enter {
+        let panel = &mut state.sizes;
+        panel.buckets.index = sizes.selected;
+        if panel.buckets.walk(action, sizes.classes.len()) {
+            panel.bucket = Some(sizes.classes[panel.buckets.index].bucket);
+            panel.sites = List::default();
         }
-        (true, Action::Enter) => {
-            if let Some(site) = sites.get(panel.sites.index) {
-                state.sites.picked = Some(site.stack);
-                browse::open_site(state, data, site.stack, Metric::Allocations);
-            }
-        }
-        (true, _) => _ = panel.sites.walk(action, sites.len()),
-        (false, _) => {}
+        return Ok(());
     }
+    let sites = data.sites_of_bucket(state, class.bucket)?;
+    if !state.sizes.in_sites {
+        state.sizes.in_sites = !sites.is_empty();
+    } else if action == Action::Enter
+        && let Some(site) = sites.get(state.sizes.sites.index)
+    {
+        state.sites.picked = Some(site.stack);
+        browse::open_site(state, data, site.stack, Metric::Allocations);
+    } else {
+        state.sizes.sites.walk(action, sites.len());
+    }
+    Ok(())
 }
 
-fn io(state: &mut State, data: &Data, action: Action) {
-    let shown = data.io_table(state);
+fn io(state: &mut State, data: &Data, action: Action) -> Answer<()> {
+    let shown = data.io_table(state)?;
     if let Some(table) = pane(&IoTable::ALL, shown, action) {
         (state.io.table, state.io.list) = (Some(table), List::default());
     } else if !sort(&mut state.io.order, &mut state.io.list, &view::io::columns(shown), action) {
-        let rows = data.io_rows(state);
+        let rows = data.io_rows(state)?;
         state.io.list.walk(action, rows.len());
-        if let Some(id) =
-            rows.get(state.io.list.index).and_then(|row| row.thread).filter(|_| action == Action::Enter)
+        if action == Action::Enter
+            && let Some(Party::Thread(id)) = rows.get(state.io.list.index).map(|row| row.of)
         {
             state.narrowing = data.narrowed(&state.narrowing, data.recording.thread(id).process, Some(id));
             (state.io.table, state.io.list) = (None, List::default());
         }
     }
+    Ok(())
 }
 
-fn threads(state: &mut State, data: &Data, action: Action) {
+fn threads(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     if let Some(as_tree) = pane(&[false, true], state.threads.as_tree, action) {
         (state.threads.as_tree, state.threads.list) = (as_tree, List::default());
-    } else if data.shows_workers(state) {
-        workers(state, data, action);
+    } else if data.shows_workers(state)? {
+        workers(state, data, action)?;
     } else if !sort(&mut state.threads.order, &mut state.threads.list, &view::threads::COLUMNS, action) {
-        let rows = data.thread_rows(state);
+        let rows = data.thread_rows(state)?;
         state.threads.list.walk(action, rows.len());
-        if let Some(row) = rows.get(state.threads.list.index).filter(|_| action == Action::Enter) {
+        if action == Action::Enter
+            && let Some(row) = rows.get(data, state.threads.list.index)
+        {
             state.narrowing = data.narrowed(&state.narrowing, row.process, row.thread);
             state.message = Some(NARROWED.into());
         }
     }
+    Ok(())
 }
 
-fn workers(state: &mut State, data: &Data, action: Action) {
-    let was_sorted =
-        sort(&mut state.threads.worker_order, &mut state.threads.list, &view::workers::COLUMNS, action);
-    let workers = data.worker_rows(state);
-    state.threads.list.index = if was_sorted { 0 } else { state.selected_worker(&workers) };
+fn workers(state: &mut State, data: &Data, action: Action) -> Answer<()> {
+    if sort(&mut state.threads.worker_order, &mut state.threads.list, &view::workers::columns(), action) {
+        state.threads.worker = ChosenWorker::First;
+        return Ok(());
+    }
+    let workers = data.worker_rows(state)?;
+    state.threads.list.index = state.selected_worker(&workers);
     state.threads.list.walk(action, workers.len());
-    let Some(worker) = workers.get(state.threads.list.index) else { return };
-    state.threads.worker = Some(worker.name.clone());
+    let Some(worker) = workers.get(state.threads.list.index) else { return Ok(()) };
+    state.threads.worker = ChosenWorker::Named(worker.name.clone());
     if action == Action::Enter {
         state.narrowing = data.narrowed_to_worker(&state.narrowing, worker);
         (state.sites.picked, state.threads.list) = (worker.site.map(|site| site.stack), List::default());
         state.message = Some(NARROWED.into());
     }
+    Ok(())
 }
 
-fn diff(state: &mut State, data: &Data, action: Action) {
+fn diff(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     if let Some(pane) = pane(&DiffPane::ALL, state.diff.pane, action) {
         (state.diff.pane, state.diff.list) = (pane, List::default());
-        return;
+        return Ok(());
     }
     match (state.diff.pane, action) {
         (pane, Action::Metric) => {
-            let shown = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::Peak));
-            state.diff.metric = Some(shown.map_or(Metric::Peak, |metric| after(Metric::ALL, metric)));
+            let shown = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::PeakBytes));
+            state.diff.metric =
+                Some(shown.map_or(Metric::PeakBytes, |metric| after(metrics::of_sites(), metric)));
             state.diff.list = List::default();
         }
-        (DiffPane::Sites, Action::SortBy(column)) => state.diff.metric = Metric::ALL.get(column).copied(),
+        (DiffPane::Sites, Action::SortBy(column)) => state.diff.metric = metrics::of_counters().nth(column),
         (DiffPane::Flame, _) => {
-            let tree = data.diff_tree(state);
+            let tree = data.diff_tree(state)?;
             browse::in_flame(&mut state.diff.browser, &tree, false, action);
         }
-        (DiffPane::Sites, Action::Enter) => match data.changed_sites(state).get(state.diff.list.index) {
+        (DiffPane::Sites, Action::Enter) => match data.changed_sites(state)?.get(state.diff.list.index) {
             Some(site) if site.gone => state.message = Some("Only the old recording has this site.".into()),
-            Some(site) => browse::open_site(state, data, site.stack, state.diff.metric.unwrap_or_default()),
+            Some(site) => {
+                browse::open_site(state, data, site.stack, state.diff.metric.unwrap_or(Metric::PeakBytes))
+            }
             None => {}
         },
         _ => _ = state.diff.list.walk_drawn(action),
     }
+    Ok(())
 }
 
 /// The line that `e` opens.
-pub(super) fn selected_label(state: &State, data: &Data) -> Option<Label> {
+pub(super) fn selected_label(state: &State, data: &Data) -> Answer<Option<Label>> {
     let of_site = |stack| data.site_label(&data.recording, stack, false);
     let of_node = |tree: &CallTree, browser: &Browser, bottom_up| {
         tree.lines(browser.selection(tree, bottom_up)).first().map(|(label, _)| (*label).clone())
     };
-    match state.tab {
-        Tab::Stacks => of_node(&data.call_tree(state), &state.stacks.browser, state.stacks.bottom_up),
+    Ok(match state.tab {
+        Tab::Stacks if state.stacks.goal.is_some() => return Err(Unanswered::Pending),
+        Tab::Stacks => of_node(&*data.call_tree(state)?, &state.stacks.browser, state.stacks.bottom_up),
         Tab::Sizes => {
-            let sizes = data.sizes(state);
-            let sites = data.sites_of_bucket(state, sizes.classes.get(sizes.selected)?.bucket);
-            sites.get(state.sizes.sites.index).map(|site| of_site(site.stack))
+            let sizes = data.sizes(state)?;
+            let Some(class) = sizes.classes.get(sizes.selected) else { return Ok(None) };
+            data.sites_of_bucket(state, class.bucket)?
+                .get(state.sizes.sites.index)
+                .map(|site| of_site(site.stack))
         }
-        Tab::Diff if state.diff.pane == DiffPane::Flame => {
-            of_node(&data.diff_tree(state), &state.diff.browser, false)
-        }
-        Tab::Diff => {
-            let sites = data.changed_sites(state);
-            let site = sites.get(state.diff.list.index).filter(|_| state.diff.pane == DiffPane::Sites)?;
-            Some(data.site_label(data.recording_of(site), site.stack, false))
-        }
-        _ => data.site_table(state).selected(state).map(|(group, _)| of_site(group.stacks[0])),
-    }
+        Tab::Diff => match state.diff.pane {
+            DiffPane::Flame => of_node(&*data.diff_tree(state)?, &state.diff.browser, false),
+            DiffPane::Sites => data
+                .changed_sites(state)?
+                .get(state.diff.list.index)
+                .map(|site| data.site_label(data.recording_of(site), site.stack, false)),
+            DiffPane::Sizes | DiffPane::Io => None,
+        },
+        _ => data.site_table(state)?.selected(state).map(|(group, _)| of_site(group.stacks[0])),
+    })
 }

@@ -5,7 +5,7 @@ use heaplapse_format::Mode;
 use heaplapse_text::units::{self, moment};
 
 use super::popup;
-use crate::data::Data;
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
@@ -14,10 +14,10 @@ use ratatui::text::Line;
 
 const NAMES: u16 = 20;
 
-pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
+pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) -> Answer<()> {
     let (header, scope) = (data.recording.header(), state.moment());
     let (usage, mapped, activity) =
-        (data.usage(&scope, Memory::Heap), data.usage(&scope, Memory::Mapped), data.activity(&scope));
+        (data.usage(&scope, Memory::Heap)?, data.usage(&scope, Memory::Mapped)?, data.activity(&scope)?);
     let known =
         |value: Option<u64>, show: fn(u64) -> String| value.map_or_else(|| "not available".into(), show);
     let bytes = |bytes| format!("{} ({} bytes)", units::size(bytes), units::exact(bytes));
@@ -66,7 +66,7 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
         ("threads created", units::exact(activity.threads_created)),
         (
             "waits",
-            activity.waits().map_or_else(
+            data.waits(&scope)?.map_or_else(
                 || known(None, units::exact),
                 |(waits, ns)| format!("{}, for {}", units::exact(waits), units::time(ns)),
             ),
@@ -87,6 +87,7 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
         }
     }
     popup::columns(canvas, "About this recording", width, vec![lines], &mut state.overlay_list);
+    Ok(())
 }
 
 fn flags(scope: &Scope, data: &Data) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::Layout;
+use ratatui::layout::{Layout, Rect};
 
-use super::{amount, popup};
-use crate::data::Data;
+use super::{amount, explain, popup};
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
@@ -29,14 +29,21 @@ const COLUMNS: [Column<Part>; 4] = [
 
 pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data, typed: &str) {
     // The box keeps its size while typing narrows the list.
-    let (rows, choices) = (data.choices(state, "").len(), data.choices(state, typed));
+    let rows = data.choices(state, "").map_or(1, |choices| choices.len());
     let area = popup::open(canvas, "Narrow the scope to", popup::width(canvas, 76), rows + 2);
     let [search, area] = Layout::vertical([Length(1), Fill(1)]).areas(area);
     let hint = Ink::Faint.span(if typed.is_empty() { "type to search" } else { "" });
-    let typed = Ink::Plain.span(text::cut_start(typed, area.width.saturating_sub(6)));
-    canvas.line(inset(search, 2), typed + Ink::Selected.span(" ") + hint);
+    let shown = Ink::Plain.span(text::cut_start(typed, area.width.saturating_sub(6)));
+    canvas.line(inset(search, 2), shown + Ink::Selected.span(" ") + hint);
+    if list(canvas, area, state, data, typed).is_err() {
+        canvas.say_working(area);
+    }
+}
+
+fn list(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, typed: &str) -> Answer<()> {
+    let choices = data.choices(state, typed)?;
     if choices.is_empty() {
-        return canvas.notice(area, "Nothing has that in its name.");
+        return explain(canvas, area, "Nothing has that in its name.");
     }
     Table::new(&COLUMNS, choices.len()).draw(canvas, area, &mut state.overlay_list, |row, part, _| {
         let choice = &choices[row];
@@ -47,4 +54,5 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data, typed: &
             Part::Bytes => amount(choice.allocated_bytes, units::size),
         }
     });
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The Diff tab: both runs on one chart, over the change in sites, stacks, sizes or I/O.
 
 use heaplapse_analysis::diff::{Diff, Sides};
-use heaplapse_analysis::{Counters, Io};
+use heaplapse_analysis::{Counters, Io, Metric};
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -9,10 +9,10 @@ use ratatui::text::Line;
 
 use super::sizes::bucket_name;
 use super::strips::Band;
-use super::{amount, below_switches, frame, notes, panes, signed, site_line, switch};
-use crate::data::Data;
+use super::{amount, below_switches, explain, frame, notes, panes, signed, site_line, switch};
 use crate::data::diff::DiffPane;
-use crate::data::stacks::Metric;
+use crate::data::metrics::{self, Remains};
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{Order, State};
 use crate::text;
@@ -25,15 +25,16 @@ use crate::widgets::table::{Column, Table};
 
 type Unit = fn(u64) -> String;
 
-pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
-    let diff = data.diff(state);
+pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let diff = data.diff(&state.scope())?;
+    let remains = data.diff_remains(state);
     let Some(diff) = &*diff else {
-        return canvas.notice(area, "There is nothing to compare with. Run: heaplapse view NEW --base OLD");
+        return explain(canvas, area, "There is nothing to compare with. Run: heaplapse view NEW --base OLD");
     };
     let pane = state.diff.pane;
     if area.height >= if pane == DiffPane::Flame { 30 } else { 14 } {
         let [top, below] = Layout::vertical([Length((area.height / 3).clamp(7, 12)), Fill(1)]).areas(area);
-        chart(canvas, top, state, data, diff);
+        chart(canvas, top, state, data, diff)?;
         area = below;
     }
     let shown = diff.notes.iter().take(usize::from(area.height / 6));
@@ -41,12 +42,12 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
     let [switches, area] = below_switches(notes::at_foot(canvas, area, notes, None));
     let rest = panes(canvas, switches, &["sites", "flame", "sizes", "I/O"], pane as usize);
     if matches!(pane, DiffPane::Sites | DiffPane::Flame) {
-        let metric = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::Peak));
+        let metric = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::PeakBytes));
         switch(
             canvas,
             rest,
             "m",
-            metric.map_or("largest change", |metric| metric.name(true)),
+            metric.map_or("largest change", |metric| metrics::name(metric, remains)),
             Action::Metric,
         );
     }
@@ -54,11 +55,12 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
         DiffPane::Sites | DiffPane::Flame if diff.sites.is_empty() => {
             canvas.notice(area, "There are no sites to compare.")
         }
-        DiffPane::Sites => sites(canvas, area, state, data),
-        DiffPane::Flame => flame(canvas, area, state, data),
+        DiffPane::Sites => sites(canvas, area, state, data)?,
+        DiffPane::Flame => flame(canvas, area, state, data)?,
         DiffPane::Sizes => sizes(canvas, area, state, diff),
         DiffPane::Io => io(canvas, area, state, diff),
     }
+    Ok(())
 }
 
 fn relative(sides: Sides<u64>) -> Line<'static> {
@@ -71,10 +73,10 @@ fn relative(sides: Sides<u64>) -> Line<'static> {
     }
 }
 
-fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Diff) {
+fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Diff) -> Answer<()> {
     let band = Band::new(area, 7, if area.width >= 76 { 37 } else { 1 });
     let [chart, axis] = Layout::vertical([Fill(1), Length(1)]).areas(area).map(|rows| band.within(rows));
-    let points = data.diff_timelines(state, chart.plot.width);
+    let points = data.diff_timelines(state, chart.plot.width)?;
     let heaps =
         Sides::as_ref(&points).map(|points| points.iter().map(|point| point.peak_bytes).collect::<Vec<_>>());
     let top = heaps.old.iter().chain(&heaps.new).copied().max().unwrap_or(0);
@@ -87,10 +89,11 @@ fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Dif
         ..both().map(|point| point.end_ns).max().unwrap_or(0);
     axis.origin(canvas);
     time_axis(canvas, axis.plot, span);
-    totals(canvas, band.legend, diff);
+    totals(canvas, band.legend, diff, data.diff_remains(state));
+    Ok(())
 }
 
-fn totals(canvas: &mut Canvas, area: Rect, diff: &Diff) {
+fn totals(canvas: &mut Canvas, area: Rect, diff: &Diff, remains: Remains) {
     let of = |pick: fn(Counters) -> u64| diff.totals.map(|totals| totals.map(pick));
     let moved = Sides {
         old: diff.io.map(|io| io.old.total().bytes()),
@@ -98,7 +101,7 @@ fn totals(canvas: &mut Canvas, area: Rect, diff: &Diff) {
     };
     let rows: [(_, _, Unit); 6] = [
         ("peak", of(|totals| totals.peak_bytes), units::size),
-        ("at exit", of(|totals| totals.leaked_bytes), units::size),
+        (metrics::name(Metric::LeakedBytes, remains), of(|totals| totals.leaked_bytes), units::size),
         ("allocs", of(|totals| totals.allocations), units::count),
         ("bytes", of(|totals| totals.allocated_bytes), units::size),
         ("temp", of(|totals| totals.temporary), units::count),
@@ -140,36 +143,35 @@ fn compared(part: Part, number: impl Fn(usize) -> (Sides<u64>, Unit)) -> Line<'s
     }
 }
 
-fn sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    const COLUMNS: [Column<Part>; 6] = [
-        Column::number(Part::Change(0), "AT PEAK", 9, 7),
-        Column::number(Part::Change(1), "AT EXIT", 9, 6),
-        Column::number(Part::Change(2), "ALLOCS", 6, 5),
-        Column::number(Part::Change(3), "BYTES", 9, 2),
-        Column::number(Part::Change(4), "TEMP", 6, 1),
-        Column::text(Part::Name, "SITE", 30, 9).stretching(),
-    ];
-    let sites = data.changed_sites(state);
+fn sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let (shown, remains): (Vec<_>, _) = (metrics::of_counters().collect(), data.diff_remains(state));
+    let column = |(at, &metric): (usize, &Metric)| {
+        let is_held = matches!(metric, Metric::PeakBytes | Metric::LeakedBytes);
+        let title = if is_held { metrics::name(metric, remains) } else { metrics::heading(metric) };
+        let width = if metric.unit() == heaplapse_analysis::Unit::Bytes { 9 } else { 6 };
+        Column::number(Part::Change(at), title, width, 7usize.saturating_sub(at) as u8)
+    };
+    let mut columns: Vec<_> = shown.iter().enumerate().map(column).collect();
+    columns.push(Column::text(Part::Name, "SITE", 30, 9).stretching());
+    let sites = data.changed_sites(state)?;
     if sites.is_empty() {
-        return canvas.notice(area, "No site changed.");
+        return explain(canvas, area, "No site changed.");
     }
     let detail_rows = if area.height >= 18 { 7 } else { u16::from(area.height >= 8) };
     let [area, detail] = Layout::vertical([Fill(1), Length(detail_rows)]).areas(area);
     let whole = state.whole_names;
-    let order = state.diff.metric.map(|metric| Order { by: Part::Change(metric as usize), inverted: false });
-    Table::new(&COLUMNS, sites.len()).sorted(order).draw(
+    let order = shown
+        .iter()
+        .position(|metric| Some(*metric) == state.diff.metric)
+        .map(|at| Order { by: Part::Change(at), inverted: false });
+    Table::new(&columns, sites.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.diff.list,
         |row, part, cells| {
             let site = &sites[row];
             if part != Part::Name {
-                return compared(part, |at| {
-                    (
-                        site.counters.map(|counters| Metric::ALL[at].of(&counters, true)),
-                        Metric::ALL[at].unit(),
-                    )
-                });
+                return compared(part, |at| (site.amounts(shown[at]), metrics::unit(shown[at])));
             }
             let mark = match site.gone {
                 true => Ink::Good.span("gone "),
@@ -180,22 +182,24 @@ fn sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
     );
     let site = &sites[state.diff.list.index];
     frame::site(canvas, detail, data, data.recording_of(site), &[site.stack], whole);
+    Ok(())
 }
 
-fn flame(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let (tree, metric) = (data.diff_tree(state), state.diff.metric.unwrap_or_default());
+fn flame(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let (tree, metric) = (data.diff_tree(state)?, state.diff.metric.unwrap_or(Metric::PeakBytes));
     if tree.amount(tree.root()) == 0 {
-        return canvas.notice(area, "Neither recording has any of this. Press m for another metric.");
+        return explain(canvas, area, "Neither recording has any of this. Press m for another metric.");
     }
+    let name = metrics::name(metric, data.diff_remains(state));
     let browser = &mut state.diff.browser;
     let selected = browser.selection(&tree, false);
     let facts = match tree.weight(selected).change {
         0 => Ink::Faint.line("no change"),
-        change => signed(change, metric.unit()),
+        change => signed(change, metrics::unit(metric)),
     };
-    let facts = facts + Ink::Plain.span(format!(" {}", metric.name(true)));
+    let facts = facts + Ink::Plain.span(format!(" {name}"));
     let [area, detail] =
-        Layout::vertical([Fill(1), Length(frame::node_height(area.height, data, &tree))]).areas(area);
+        Layout::vertical([Fill(1), Length(frame::node_height(area.height, &tree))]).areas(area);
     frame::node(canvas, detail, data, &tree, selected, facts, &|_| String::new());
     let root_name = "all  (red and + grew, green and - shrank)";
     let flame = Flame {
@@ -207,6 +211,7 @@ fn flame(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
         differential: true,
     };
     flame.draw(canvas, area, &mut browser.list);
+    Ok(())
 }
 
 fn sizes(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {

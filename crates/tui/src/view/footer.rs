@@ -20,7 +20,9 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
     if let Some(prompt) = &state.prompt {
         return draw_prompt(canvas, area, prompt);
     }
-    if let Some(message) = &state.message {
+    let waiting =
+        state.keys_wait.then_some("The last key acts once the figures are there. Esc takes it back.");
+    if let Some(message) = waiting.or(state.message.as_deref()) {
         canvas.line(area, Ink::Warning.span(message));
         return;
     }
@@ -51,6 +53,8 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
 fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
     let ((word, rank), action) = (binding.footer?, binding.keys.first()?.1);
     let on_stacks = state.tab == Tab::Stacks;
+    let findings =
+        || data.notes(state).unwrap_or_default().iter().filter(|note| note.finding.is_some()).count();
     let (word, rank) = match action {
         Action::Play if state.clock.is_playing() => ("pause", 9),
         Action::Slower if state.clock.is_playing() => (word, 8),
@@ -59,7 +63,7 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
         Action::Enter if state.tab == Tab::Sizes && state.sizes.in_sites => ("source", rank),
         Action::Back if crate::update::can_go_back(state) => (word, 8),
         Action::Back => return None,
-        Action::Next if data.notes(state).iter().filter(|note| note.finding.is_some()).count() < 2 => {
+        Action::Next if findings() < 2 => {
             return None;
         }
         Action::Left if state.tab == Tab::Diff && state.diff.pane != DiffPane::Flame => return None,
@@ -68,7 +72,7 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
         {
             return None;
         }
-        Action::Other if state.tab == Tab::Threads && !data.has_workers(state) => return None,
+        Action::Other if state.tab == Tab::Threads && data.has_workers(state) != Ok(true) => return None,
         _ => (word, rank),
     };
     Some((binding.shown, word, rank, action))

@@ -53,8 +53,8 @@ pub(super) fn site(
 }
 
 /// How many rows [`node`] would like, out of `height`. It keeps that size as the selection moves.
-pub(super) fn node_height(height: u16, data: &Data, tree: &CallTree) -> u16 {
-    let most = if tree.has_source(&data.sources.borrow()) { 16 } else { 3 + height / 24 };
+pub(super) fn node_height(height: u16, tree: &CallTree) -> u16 {
+    let most = if tree.has_source() { 16 } else { 3 + height / 24 };
     (height * 2 / 5).min(most)
 }
 

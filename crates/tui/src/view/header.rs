@@ -1,13 +1,13 @@
 //! The three rows on top of every tab: the run, the tabs and the scope.
 
-use heaplapse_analysis::{Memory, ThreadChoice};
+use heaplapse_analysis::{Memory, ThreadChoice, Usage};
 use heaplapse_text::units::{self, moment};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
 use crate::data::{Data, News};
 use crate::keymap::Action;
-use crate::state::{self, State, Target};
+use crate::state::{self, State, Target, Work};
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::canvas::{Canvas, inset};
@@ -24,9 +24,10 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
 }
 
 fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
-    let (recording, usage) = (&data.recording, data.usage(&state.scope(), Memory::Heap));
+    let recording = &data.recording;
     let status = match (recording.complete(), data.news) {
         (true, _) => super::ending(recording.exit()),
+        _ if data.is_damaged() => Ink::Bad.line("damaged"),
         (false, News::Fresh) => Ink::Good.line("● live"),
         (false, News::Silent { seconds }) => {
             let silence = if seconds < 60 { format!("{seconds}s") } else { format!("{}m", seconds / 60) };
@@ -35,26 +36,35 @@ fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
         (false, News::Never) => Ink::Warning.line("unfinished"),
     };
     let mut facts = vec![(Ink::Plain.line(units::time(recording.duration_ns())), 6), (status, 8)];
-    if usage.seen {
-        let mut peak = Ink::Faint.span("peak ") + Ink::Strong.span(units::size(usage.totals.peak_bytes));
-        if area.width >= 90 {
-            peak += Ink::Faint.span(format!(" at {}", units::time(usage.peak_ns)));
-        }
-        peak += Ink::Faint.span(super::peak_caveat(&state.scope()));
-        let noun = if usage.totals.allocations == 1 { " allocation" } else { " allocations" };
-        let allocations = Ink::Plain.span(units::count(usage.totals.allocations)) + Ink::Faint.span(noun);
-        facts.extend([(peak, 9), (allocations, 5)]);
-    } else if !recording.processes().is_empty() {
-        facts.push((Ink::Warning.line("heap not seen"), 9));
-    }
-    if usage.processes.len() > 1 {
-        facts.push((Ink::Plain.span(usage.processes.len().to_string()) + Ink::Faint.span(" processes"), 3));
+    if let Ok(usage) = data.usage(&state.scope(), Memory::Heap) {
+        facts.extend(totals(&usage, state, data, area.width));
     }
     let title = data.title.clone().unwrap_or_else(|| text::brief_command(&recording.header().command));
     let facts = text::join_fitting(facts, "   ", area.width.saturating_sub(text::width(&title).min(20) + 3));
     let title = text::cut_end(&title, area.width.saturating_sub(text::line_width(&facts) + 3));
     let rest = canvas.line(area, Ink::Strong.span(title + "   "));
     canvas.line(rest, facts);
+}
+
+/// The scope's figures, each with its rank.
+fn totals(usage: &Usage, state: &State, data: &Data, cells: u16) -> Vec<(Line<'static>, u8)> {
+    let mut facts = Vec::new();
+    if usage.seen {
+        let mut peak = Ink::Faint.span("peak ") + Ink::Strong.span(units::size(usage.totals.peak_bytes));
+        if cells >= 90 {
+            peak += Ink::Faint.span(format!(" at {}", units::time(usage.peak_ns)));
+        }
+        peak += Ink::Faint.span(super::peak_caveat(&state.scope()));
+        let noun = if usage.totals.allocations == 1 { " allocation" } else { " allocations" };
+        let allocations = Ink::Plain.span(units::count(usage.totals.allocations)) + Ink::Faint.span(noun);
+        facts.extend([(peak, 9), (allocations, 5)]);
+    } else if !data.recording.processes().is_empty() {
+        facts.push((Ink::Warning.line("heap not seen"), 9));
+    }
+    if usage.processes.len() > 1 {
+        facts.push((Ink::Plain.span(usage.processes.len().to_string()) + Ink::Faint.span(" processes"), 3));
+    }
+    facts
 }
 
 /// Returns what is left of the row.
@@ -74,7 +84,7 @@ fn tabs(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Rect {
 
 /// How many findings and warnings there are, in the longest wording that fits.
 fn badge(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
-    let notes = data.notes(state);
+    let Ok(notes) = data.notes(state) else { return };
     let found = notes.iter().filter(|note| note.finding.is_some()).count();
     let warned = notes.len() - found;
     let findings = units::counted(found, "finding", "findings");
@@ -134,11 +144,15 @@ fn scope(state: &State, data: &Data, cells: u16) -> Line<'static> {
     text::join_fitting(parts, "  ", cells)
 }
 
-/// Where the viewer is in time.
+/// Where the viewer is in time, and whether figures are still missing.
 fn place(state: &State, data: &Data) -> Line<'static> {
     let (clock, mut line) = (&state.clock, Line::default());
-    if data.pace.behind.get() {
-        line += Ink::Warning.span(" catching up… ");
+    if data.is_waiting() {
+        line += Ink::Warning.span(match state.work {
+            Some(Work { percent: Some(percent), .. }) => format!(" working… {percent}% "),
+            Some(Work { seconds: seconds @ 1.., .. }) => format!(" working… {seconds}s "),
+            _ => " working… ".into(),
+        });
     }
     if clock.is_zoomed() {
         line += Ink::Faint.span(" zoomed ");

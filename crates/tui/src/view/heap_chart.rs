@@ -10,8 +10,8 @@ use ratatui::text::Line;
 
 use super::amount;
 use super::strips::{self, Band, series};
-use crate::data::Data;
 use crate::data::series::{rate, show_rate};
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::theme::Ink;
 use crate::widgets::canvas::Canvas;
@@ -52,25 +52,29 @@ enum Strip {
     Rate(Rate),
 }
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let band = Band::new(area, GUTTER, if area.width >= 70 { LEGEND } else { 1 });
-    state.clock.columns = band.plot.width;
-    let points = data.timeline(state);
-    let seen = data.usage(&state.scope(), Memory::Heap).seen;
+pub(super) fn band(area: Rect) -> Band {
+    Band::new(area, GUTTER, if area.width >= 70 { LEGEND } else { 1 })
+}
+
+/// Only the site and the legend depend on the range and the cursor, so the chart stays while those move.
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Answer<()> {
+    let band = band(area);
+    let points = data.timeline(state)?;
+    let is_unseen = data.usage(&state.scope(), Memory::Heap).is_ok_and(|usage| !usage.seen);
     let heap = series(&points, |point| point.peak_bytes);
     let heap_top = heap.iter().copied().max().unwrap_or(0);
 
     let (mut lines, mut strips, mut top) = (Vec::new(), Vec::new(), heap_top);
     for level in LEVELS {
         let Some(highest @ 1..) = points.iter().filter_map(level.bytes).max() else { continue };
-        if !seen || (heap_top..=heap_top.saturating_mul(MOST_SQUASHED)).contains(&highest) {
+        if is_unseen || (heap_top..=heap_top.saturating_mul(MOST_SQUASHED)).contains(&highest) {
             top = top.max(highest);
             lines.push(level);
         } else {
             strips.push(Strip::Level(level));
         }
     }
-    if seen {
+    if !is_unseen {
         strips.push(Strip::Rate(ALLOCATIONS));
     }
     if data.recording.header().measured.io {
@@ -82,7 +86,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
 
     let chart = band.within(chart);
     let plot = chart.plot(state, top);
-    let held = held_by_site(state, data);
+    let held = held_by_site(state, data).unwrap_or(None);
     plot.size_axis(canvas, chart.gutter);
     plot.fill(canvas, &heap, held.as_deref(), Ink::Heap);
     for level in &lines {
@@ -91,11 +95,18 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     chart.finish(canvas, state, &plot);
     band.within(axis).time_axis(canvas, state, data);
 
-    let now = data.as_one_point(&state.scope_of(described(state)));
-    legend(canvas, chart.legend, state, data, &now, held.as_deref(), &lines);
     for (strip, row) in strips.iter().zip(below.rows()) {
-        strip.draw(canvas, &band.within(row), state, &points, &now);
+        strip.draw(canvas, &band.within(row), state, &points);
     }
+
+    canvas.part(band.legend, |canvas| {
+        let now = data.as_one_point(&state.scope_of(described(state)))?;
+        for (strip, row) in strips.iter().zip(below.rows()) {
+            strip.key(canvas, &band.within(row), state, &now);
+        }
+        legend(canvas, chart.legend, state, data, &now, &lines)
+    });
+    Ok(())
 }
 
 /// The intervals that the legend is about: the cursor's, or what shows of the scope, or else the window.
@@ -110,21 +121,26 @@ fn described(state: &State) -> Range<u64> {
 }
 
 /// The most that the selected site held under each cell.
-fn held_by_site(state: &State, data: &Data) -> Option<Vec<u64>> {
+fn held_by_site(state: &State, data: &Data) -> Answer<Option<Vec<u64>>> {
     if !data.has_stacks() {
-        return None;
+        return Ok(None);
     }
-    let table = data.site_table(state);
-    let (group, _) = table.selected(state)?;
-    let mut held = data.site_timeline(state, &group.stacks);
-    let usage = data.usage(&state.scope(), Memory::Heap);
+    let groups = data.groups(&state.scope())?;
+    let picked = state.sites.picked.and_then(|stack| groups.of(stack));
+    let group = match picked {
+        Some(group) => Some(group),
+        None => data.site_table(state)?.get(0).and_then(|(first, _)| groups.of(first.stacks[0])),
+    };
+    let Some(group) = group else { return Ok(None) };
+    let mut held = data.site_timeline(state, &group.stacks)?;
+    let usage = data.usage(&state.scope(), Memory::Heap)?;
     if usage.processes.len() == 1 {
         // The one moment between intervals' ends at which a site's share is known.
         for cell in state.clock.cells(state.clock.ending_at(usage.peak_ns)).map(usize::from) {
             held[cell] = held[cell].max(group.peak_bytes);
         }
     }
-    Some(held)
+    Ok(Some(held))
 }
 
 fn legend(
@@ -133,11 +149,11 @@ fn legend(
     state: &State,
     data: &Data,
     now: &Point,
-    held: Option<&[u64]>,
     lines: &[Level],
-) {
+) -> Answer<()> {
+    let held = held_by_site(state, data)?;
     let at_cursor = state.clock.moment().is_some();
-    let seen = data.usage(&state.scope(), Memory::Heap).seen;
+    let seen = data.usage(&state.scope(), Memory::Heap)?.seen;
     let name = |glyph, ink: Ink, name| ink.span(glyph) + Ink::Plain.span(name);
     let size = |bytes| amount(bytes, units::size);
 
@@ -149,7 +165,7 @@ fn legend(
     }
     if let Some(held) = held {
         let bytes = match at_cursor {
-            true => data.site_table(state).selected(state).map(|(_, counters)| counters.live_bytes),
+            true => data.site_table(state)?.selected(state).map(|(_, counters)| counters.live_bytes),
             false => state.clock.cells(described(state)).map(|cell| held[usize::from(cell)]).max(),
         };
         keys.push((name("■ ", Ink::Site, "site"), size(bytes)));
@@ -162,18 +178,25 @@ fn legend(
     for (row, (name, value)) in area.rows().zip(keys) {
         strips::key(canvas, row, name, value);
     }
+    Ok(())
 }
 
 impl Strip {
-    fn draw(&self, canvas: &mut Canvas, band: &Band, state: &State, points: &[Point], now: &Point) {
-        let (summary, value) = match self {
-            Self::Level(Level { name, ink, bytes }) => {
-                band.strip(canvas, state, name, &series(points, |point| bytes(point).unwrap_or(0)), *ink);
-                ("max", amount(bytes(now), units::size))
+    fn draw(&self, canvas: &mut Canvas, band: &Band, state: &State, points: &[Point]) {
+        let (name, ink, values) = match self {
+            Self::Level(level) => {
+                (level.name, level.ink, series(points, |point| (level.bytes)(point).unwrap_or(0)))
             }
-            Self::Rate(Rate { name, ink, amount: of, unit }) => {
-                band.strip(canvas, state, name, &series(points, |point| rate(point, of(point))), *ink);
-                ("mean", amount(Some(rate(now, of(now))), |rate| show_rate(rate, *unit)))
+            Self::Rate(of) => (of.name, of.ink, series(points, |point| rate(point, (of.amount)(point)))),
+        };
+        band.strip(canvas, state, name, &values, ink);
+    }
+
+    fn key(&self, canvas: &mut Canvas, band: &Band, state: &State, now: &Point) {
+        let (summary, value) = match self {
+            Self::Level(level) => ("max", amount((level.bytes)(now), units::size)),
+            Self::Rate(of) => {
+                ("mean", amount(Some(rate(now, (of.amount)(now))), |rate| show_rate(rate, of.unit)))
             }
         };
         let summary = if state.clock.moment().is_some() { "" } else { summary };

@@ -8,10 +8,10 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
 use super::strips::{Band, series};
-use super::{amount, below_switches, panes};
-use crate::data::Data;
+use super::{amount, below_switches, explain, panes};
 use crate::data::io::{IoColumn, IoTable};
 use crate::data::series::{rate, show_rate};
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
@@ -37,15 +37,23 @@ pub(crate) fn columns(table: IoTable) -> Vec<Column<IoColumn>> {
     columns
 }
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let Some(io) = data.activity(&state.scope()).io else {
-        return canvas.notice(area, "I/O was not recorded: it was turned off, as --no-io does.");
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    // While a range is being selected, the charts hold still.
+    let scope = if state.clock.anchor.is_some() { state.narrowing.clone() } else { state.scope() };
+    let Some(io) = data.activity(&scope)?.io else {
+        return explain(canvas, area, "I/O was not recorded: it was turned off, as --no-io does.");
     };
     if io.total() == Traffic::default() {
-        return canvas.notice(area, "Nothing was read or written in this scope.");
+        return explain(canvas, area, "Nothing was read or written in this scope.");
     }
-    let [switches, area] = below_switches(charts(canvas, area, state, data, io));
-    let table = data.io_table(state);
+    let below = charts(canvas, area, state, data, io)?;
+    canvas.part(below, |canvas| table(canvas, below, state, data));
+    Ok(())
+}
+
+fn table(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let [switches, area] = below_switches(area);
+    let table = data.io_table(state)?;
     let rest = panes(canvas, switches, &["files", "peers and pipes", "threads"], table as usize);
     let folders = &data.recording.header().io_paths;
     if state.narrowing.filter.is_some() {
@@ -56,23 +64,23 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             Ink::Warning.line(format!(" only files below {} ", folders.join(", "))).right_aligned(),
         );
     }
-    let (rows, order) = (data.io_rows(state), state.io.order);
+    let (rows, order) = (data.io_rows(state)?, state.io.order);
     if rows.is_empty() {
-        return canvas.notice(area, "None of these was read or written. Press o for the others.");
+        return explain(canvas, area, "None of these was read or written. Press o for the others.");
     }
     Table::new(&columns(table), rows.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.io.list,
         |row, column, cells| {
-            let (row, value) = (&rows[row], column.of(rows[row].traffic));
+            let (party, value) = (rows[row].of, column.of(rows[row].traffic));
             match column {
                 IoColumn::Name if table == IoTable::Files => {
-                    Ink::Plain.line(text::cut_start(&row.name, cells))
+                    Ink::Plain.line(text::cut_start(data.party_name(party), cells))
                 }
-                IoColumn::Name => Ink::Plain.line(text::cut_middle(&row.name, cells)),
-                IoColumn::Kind if text::width(&row.kind) > cells => Line::default(),
-                IoColumn::Kind => Ink::Faint.line(&row.kind),
+                IoColumn::Name => Ink::Plain.line(text::cut_middle(data.party_name(party), cells)),
+                IoColumn::Kind if text::width(&data.party_kind(party)) > cells => Line::default(),
+                IoColumn::Kind => Ink::Faint.line(data.party_kind(party)),
                 IoColumn::ReadCalls | IoColumn::WriteCalls => amount(value, units::count),
                 IoColumn::ReadSize | IoColumn::WriteSize => {
                     Ink::Faint.line(value.map_or_else(String::new, units::short_size))
@@ -81,10 +89,11 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             }
         },
     );
+    Ok(())
 }
 
 /// Takes up to half of `area`, and returns the rows below.
-fn charts(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, io: Io) -> Rect {
+fn charts(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, io: Io) -> Answer<Rect> {
     let bytes =
         |io: &Io, (kind, read): (IoKind, bool)| if read { io.of(kind).read } else { io.of(kind).written };
     let every = Io::KINDS.into_iter().flat_map(|(kind, _)| [(kind, true), (kind, false)]);
@@ -93,7 +102,7 @@ fn charts(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, io: I
     // Where they do not all fit, the least give way.
     flows.sort_by_key(|flow| std::cmp::Reverse(bytes(&io, *flow)));
     flows.truncate(room.into());
-    let Some(most) = flows.first().map(|flow| bytes(&io, *flow)) else { return area };
+    let Some(most) = flows.first().map(|flow| bytes(&io, *flow)) else { return Ok(area) };
     // On a scale of its own, a trickle would look like a flood.
     flows.retain(|flow| bytes(&io, *flow) >= most / 1000);
     flows.sort_by_key(|(kind, read)| (*kind, !read));
@@ -107,24 +116,31 @@ fn charts(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, io: I
         Layout::vertical([Length(heights.iter().sum()), Length(1), Fill(1)]).areas(area);
     let band = Band::new(area, 16, if area.width >= 70 { 23 } else { 1 });
     state.clock.columns = band.plot.width;
-    let (points, now, so_far) =
-        (data.timeline(state), data.now(state), data.activity(&state.moment()).io.unwrap_or_default());
-    let at_cursor = state.clock.moment().is_some();
-    for (flow, rows) in flows.into_iter().zip(Layout::vertical(heights).split(strips).iter()) {
-        let strip = band.within(*rows);
-        let rates = series(&points, |point| rate(point, bytes(&point.io, flow)));
+    let points = data.timeline(state)?;
+    let rates = |flow| series(&points, |point| rate(point, bytes(&point.io, flow)));
+    let places = Layout::vertical(heights).split(strips);
+    for (&flow, rows) in flows.iter().zip(places.iter()) {
         let kind = if flow.0 == IoKind::Unattributed { "unattr." } else { Io::name_of(flow.0) };
         let (direction, ink) = if flow.1 { ("read", Ink::Read) } else { ("write", Ink::Written) };
-        strip.strip(canvas, state, &format!("{kind} {direction}"), &rates, ink);
-        let pace = match at_cursor {
-            true => show_rate(rate(&now, bytes(&now.io, flow)), units::short_size),
-            false => {
-                format!("max {}", show_rate(rates.iter().copied().max().unwrap_or(0), units::short_size))
-            }
-        };
-        let total = format!("{:>8}", units::size(bytes(&so_far, flow)));
-        strip.strip_key(canvas, Ink::Plain.line(total), Ink::Faint.line(pace));
+        band.within(*rows).strip(canvas, state, &format!("{kind} {direction}"), &rates(flow), ink);
     }
     band.within(axis).time_axis(canvas, state, data);
-    below
+    canvas.part(band.within(strips).legend, |canvas| {
+        let so_far = data.activity(&state.moment())?.io.unwrap_or_default();
+        let now =
+            state.clock.moment().map(|at| data.as_one_point(&state.scope_of(at..at + 1))).transpose()?;
+        for (&flow, rows) in flows.iter().zip(places.iter()) {
+            let pace = match &now {
+                Some(now) => show_rate(rate(now, bytes(&now.io, flow)), units::short_size),
+                None => format!(
+                    "max {}",
+                    show_rate(rates(flow).into_iter().max().unwrap_or(0), units::short_size)
+                ),
+            };
+            let total = format!("{:>8}", units::size(bytes(&so_far, flow)));
+            band.within(*rows).strip_key(canvas, Ink::Plain.line(total), Ink::Faint.line(pace));
+        }
+        Ok(())
+    });
+    Ok(below)
 }

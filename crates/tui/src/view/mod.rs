@@ -1,4 +1,6 @@
 //! Draws the state. Each panel has a file, and changes nothing but how far it is scrolled.
+//!
+//! A panel gives up with `?` where an answer is missing, and the nearest [`Canvas::part`] then stands in for it.
 
 mod about;
 mod chooser;
@@ -26,8 +28,8 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use crate::data::Data;
 use crate::data::calltree::Label;
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{Overlay, State, Tab};
 use crate::text;
@@ -46,35 +48,53 @@ pub(crate) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) {
             &format!("Please make this window at least {width}x{height}, or press q to quit."),
         );
     }
+    if let Some(cause) = data.failure() {
+        return canvas
+            .notice(screen, &format!("The recording can no longer be read: {cause}. Press q to quit."));
+    }
     let [top, body, bottom] = Layout::vertical([Length(3), Fill(1), Length(1)]).areas(screen);
-    match (state.tab, &*data.why_empty(state)) {
-        (Tab::Diff, _) => diff::draw(canvas, body, state, data),
+    canvas.part(body, |canvas| tab(canvas, body, state, data));
+    header::draw(canvas, top, state, data);
+    footer::draw(canvas, bottom, state, data);
+    if overlay(canvas, state, data).is_err() {
+        let area = popup::open(canvas, "Please wait", popup::width(canvas, 60), 3);
+        canvas.say_working(area);
+    }
+}
+
+fn tab(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    match (state.tab, &*data.why_empty(state)?) {
+        (Tab::Diff, _) => diff::draw(canvas, area, state, data),
         _ if data.awaits_first_process() => {
-            canvas.notice(body, "Nothing is written yet. This view follows the recording as it grows.")
+            explain(canvas, area, "Nothing is written yet. This view follows the recording as it grows.")
         }
         (_, Some(reason)) => {
             let advice = if state.narrowing.is_everything() { "" } else { " Esc widens the scope." };
-            canvas.notice(body, &format!("Nothing to show: {reason}.{advice}"));
+            explain(canvas, area, &format!("Nothing to show: {reason}.{advice}"))
         }
-        (Tab::Timeline, _) => timeline::draw(canvas, body, state, data),
-        (Tab::Stacks, _) => stacks::draw(canvas, body, state, data),
-        (Tab::Sizes, _) => sizes::draw(canvas, body, state, data),
-        (Tab::Io, _) => io::draw(canvas, body, state, data),
-        (Tab::Threads, _) => threads::draw(canvas, body, state, data),
+        (Tab::Timeline, _) => timeline::draw(canvas, area, state, data),
+        (Tab::Stacks, _) => stacks::draw(canvas, area, state, data),
+        (Tab::Sizes, _) => sizes::draw(canvas, area, state, data),
+        (Tab::Io, _) => io::draw(canvas, area, state, data),
+        (Tab::Threads, _) => threads::draw(canvas, area, state, data),
     }
-    header::draw(canvas, top, state, data);
-    footer::draw(canvas, bottom, state, data);
+}
+
+fn overlay(canvas: &mut Canvas, state: &mut State, data: &Data) -> Answer<()> {
     match state.overlay.clone() {
         Some(Overlay::Help) => help::draw(canvas, state),
-        Some(Overlay::About) => about::draw(canvas, state, data),
-        Some(Overlay::Notes) => notes::draw_all(canvas, state, data),
+        Some(Overlay::About) => about::draw(canvas, state, data)?,
+        Some(Overlay::Notes) => notes::draw_all(canvas, state, data)?,
         Some(Overlay::Chooser(typed)) => chooser::draw(canvas, state, data, &typed),
         None => {}
     }
-    if let Some(cause) = &*data.failure.borrow() {
-        canvas.fill(screen, ' ', Ink::Plain);
-        canvas.notice(screen, &format!("The recording can no longer be read: {cause}. Press q to quit."));
-    }
+    Ok(())
+}
+
+/// Ends a panel that has nothing to show, with the reason.
+fn explain(canvas: &mut Canvas, area: Rect, reason: &str) -> Answer<()> {
+    canvas.notice(area, reason);
+    Ok(())
 }
 
 /// `lead`, then a function and its place, within `cells`. A line is worth a part of the name, and a module is not.

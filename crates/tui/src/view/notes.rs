@@ -1,15 +1,15 @@
 //! Findings and warnings: the first of each on the first screen, and all of them in a box.
 
-use heaplapse_analysis::Memory;
+use heaplapse_analysis::{Memory, Usage};
 use heaplapse_format::WarningKind;
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::popup;
-use crate::data::Data;
+use super::{explain, popup};
 use crate::data::notes::Note;
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{List, State, Target};
 use crate::text;
@@ -51,12 +51,13 @@ pub(super) fn draw_first(
     spare: u16,
     state: &State,
     data: &Data,
-) -> Rect {
-    let notes = data.notes(state);
+) -> Answer<Rect> {
+    let notes = data.notes(state)?;
     let findings = notes.iter().filter(|note| note.finding.is_some()).count();
     let most = usize::from(area.height / 10 + spare).clamp(1, 3);
     let cells = area.width.saturating_sub(2);
-    if let Some(note) = notes[findings..].iter().find(|note| matters(note, state, data)) {
+    let usage = data.usage(&state.scope(), Memory::Heap)?;
+    if let Some(note) = notes[findings..].iter().find(|note| matters(note, &usage, data)) {
         let most = if findings == 0 { most } else { usize::from(area.height >= 20) };
         area = at_foot(canvas, area, lines(note, &heading(note), cells, most), Some(Action::Notes));
     }
@@ -66,12 +67,11 @@ pub(super) fn draw_first(
             if findings > 1 { format!("{} ({}/{findings}):", note.kind, at + 1) } else { heading(note) };
         area = at_foot(canvas, area, lines(note, &heading, cells, most), Some(Action::Next));
     }
-    area
+    Ok(area)
 }
 
 /// Missing symbols earn a place on the first screen only where they cost one of the largest sites its name.
-fn matters(warning: &Note, state: &State, data: &Data) -> bool {
-    let usage = data.usage(&state.scope(), Memory::Heap);
+fn matters(warning: &Note, usage: &Usage, data: &Data) -> bool {
     let frames =
         usage.sites.iter().take(3).filter_map(|site| data.recording.site_frame(site.stack, &data.folding));
     let mut nameless = frames.filter(|frame| frame.function.is_none()).filter_map(|frame| frame.module);
@@ -80,22 +80,22 @@ fn matters(warning: &Note, state: &State, data: &Data) -> bool {
 }
 
 /// Takes a row from the foot of `area` where the chart is higher than the scope's peak, to say why.
-pub(super) fn draw_missed_spike(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Rect {
-    let Some(spike) = data.missed_spike(state) else { return area };
+pub(super) fn draw_missed_spike(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Answer<Rect> {
+    let Some(spike) = data.missed_spike(state)? else { return Ok(area) };
     let fact = Ink::Warning.span(format!("{} between intervals' ends: ", units::size(spike.bytes)));
     let line = match spike.has_sites {
         true => fact + Ink::Key.span("x") + Ink::Plain.span(" clears the scope and shows who held it."),
         false => fact + Ink::Plain.span("who held it was not recorded."),
     };
-    at_foot(canvas, area, vec![line], spike.has_sites.then_some(Action::ClearScope))
+    Ok(at_foot(canvas, area, vec![line], spike.has_sites.then_some(Action::ClearScope)))
 }
 
-pub(super) fn draw_all(canvas: &mut Canvas, state: &mut State, data: &Data) {
+pub(super) fn draw_all(canvas: &mut Canvas, state: &mut State, data: &Data) -> Answer<()> {
     const TITLE: &str = "Findings and warnings";
-    let (notes, width) = (data.notes(state), popup::width(canvas, 100));
+    let (notes, width) = (data.notes(state)?, popup::width(canvas, 100));
     if notes.is_empty() {
         let area = popup::open(canvas, TITLE, width.min(60), 3);
-        return canvas.notice(area, "Nothing looks wrong in this scope, and nothing was missed.");
+        return explain(canvas, area, "Nothing looks wrong in this scope, and nothing was missed.");
     }
     let list = &mut state.overlay_list;
     list.scroll(notes.len(), 1);
@@ -124,4 +124,5 @@ pub(super) fn draw_all(canvas: &mut Canvas, state: &mut State, data: &Data) {
             selectable(canvas, place, index, list);
         }
     }
+    Ok(())
 }

@@ -1,24 +1,25 @@
 //! The Timeline tab's table of sites.
 
-use heaplapse_analysis::Memory;
+use heaplapse_analysis::{Memory, Metric};
 use heaplapse_format::Mode;
 use heaplapse_text::units;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{amount, signed, site_line};
-use crate::data::Data;
+use super::{amount, explain, signed, site_line};
+use crate::data::metrics::{self, Remains};
 use crate::data::sites::SiteColumn;
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::theme::Ink;
 use crate::widgets::bars::sparkline;
 use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
-pub(crate) fn columns(at_exit: bool, width: u16) -> [Column<SiteColumn>; 7] {
+pub(crate) fn columns(remains: Remains, width: u16) -> [Column<SiteColumn>; 7] {
     [
         Column::number(SiteColumn::Growth, "GROWTH", 8, 5),
-        Column::number(SiteColumn::Live, if at_exit { "AT EXIT" } else { "LIVE" }, 8, 6),
+        Column::number(SiteColumn::Live, metrics::name(Metric::LeakedBytes, remains), 8, 6),
         Column::number(SiteColumn::Peak, "AT PEAK", 8, 7),
         Column::number(SiteColumn::Allocations, "ALLOCS", 6, 4),
         Column::number(SiteColumn::Temporary, "TEMP", 5, 1),
@@ -27,21 +28,21 @@ pub(crate) fn columns(at_exit: bool, width: u16) -> [Column<SiteColumn>; 7] {
     ]
 }
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let table = data.site_table(state);
-    if let Some(reason) = why_none(state, data) {
-        return canvas.notice(area, reason);
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let table = data.site_table(state)?;
+    if let Some(reason) = why_none(state, data)? {
+        return explain(canvas, area, reason);
     }
     if table.len() == 0 {
-        return canvas.notice(area, "Nothing was allocated or held in this scope.");
+        return explain(canvas, area, "Nothing was allocated or held in this scope.");
     }
-    let notes = data.notes(state);
+    let notes = data.notes(state).unwrap_or_default();
     let flagged: Vec<_> =
         notes.iter().filter_map(|note| table.row_of(note.finding.as_ref()?.site?)).collect();
     let (order, whole) = (state.sites.order, state.whole_names);
     state.sites.list.index = table.selected_row(state);
 
-    let columns = columns(table.at_exit, area.width);
+    let columns = columns(data.remains(state), area.width);
     Table::new(&columns, table.len()).sorted(order).draw(
         canvas,
         area,
@@ -65,18 +66,19 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             }
         },
     );
+    Ok(())
 }
 
 /// Why the recording has no sites of the heap in this scope, whatever was allocated.
-pub(super) fn why_none(state: &State, data: &Data) -> Option<&'static str> {
-    match data.recording.header().mode {
-        _ if !data.usage(&state.scope(), Memory::Heap).seen => {
+pub(super) fn why_none(state: &State, data: &Data) -> Answer<Option<&'static str>> {
+    Ok(match data.recording.header().mode {
+        _ if !data.usage(&state.scope(), Memory::Heap)?.seen => {
             Some("The heap could not be seen here. Press ! for the reason.")
         }
         Mode::Counts => Some("No sites: --mode counts left stacks and sizes out."),
         Mode::Sizes => Some("No sites: --mode sizes left stacks out."),
         Mode::Stacks => None,
-    }
+    })
 }
 
 /// The highest value under each of `cells`.

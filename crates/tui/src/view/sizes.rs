@@ -7,11 +7,10 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::{amount, below_switches, panes, site_line, sites};
-use crate::data::Data;
+use super::{amount, below_switches, explain, panes, site_line, sites};
+use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{State, Target};
-
 use crate::theme::Ink;
 use crate::widgets::bars::bar;
 use crate::widgets::canvas::Canvas;
@@ -39,8 +38,8 @@ pub(super) fn bucket_name(bucket: Bucket) -> String {
     }
 }
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let sizes = data.sizes(state);
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let sizes = data.sizes(state)?;
     let [switches, area] = below_switches(area);
     let rest = panes(canvas, switches, &["scope", "selected site"], state.sizes.of_site.into());
 
@@ -52,15 +51,15 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     };
     if state.sizes.of_site
         && data.has_stacks()
-        && let Some((group, _)) = data.site_table(state).selected(state)
+        && let Some((group, _)) = data.site_table(state)?.selected(state)
     {
         let label = data.site_label(&data.recording, group.stacks[0], state.whole_names);
         canvas.line(rest, site_line("  ", &label, rest.width));
     }
     let Some(selected) = sizes.classes.get(sizes.selected) else {
-        let unknown = sizes.note.is_some() || !data.usage(&state.scope(), Memory::Heap).seen;
-        let reason = if unknown { sites::why_none(state, data) } else { None };
-        return canvas.notice(area, reason.unwrap_or("Nothing was allocated in this scope."));
+        let unknown = sizes.note.is_some() || !data.usage(&state.scope(), Memory::Heap)?.seen;
+        let reason = if unknown { sites::why_none(state, data)? } else { None };
+        return explain(canvas, area, reason.unwrap_or("Nothing was allocated in this scope."));
     };
     let wanted = sizes.classes.len() as u16 + 1;
     let below = if state.sizes.in_sites {
@@ -76,8 +75,9 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     state.sizes.buckets.index = sizes.selected;
     histogram(canvas, top, state, &sizes.classes);
     if area.height >= 3 && data.has_stacks() {
-        bucket_sites(canvas, area, state, data, selected.bucket);
+        canvas.part(area, |canvas| bucket_sites(canvas, area, state, data, selected.bucket));
     }
+    Ok(())
 }
 
 fn histogram(canvas: &mut Canvas, area: Rect, state: &mut State, classes: &[SizeClass]) {
@@ -112,14 +112,20 @@ fn histogram(canvas: &mut Canvas, area: Rect, state: &mut State, classes: &[Size
     });
 }
 
-fn bucket_sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data, bucket: Bucket) {
+fn bucket_sites(
+    canvas: &mut Canvas,
+    area: Rect,
+    state: &mut State,
+    data: &Data,
+    bucket: Bucket,
+) -> Answer<()> {
     const COLUMNS: [Column<Part>; 4] = [
         Column::number(Part::Amount(true), "ALLOCS", 11, 8),
         Column::number(Part::Amount(false), "BYTES", 8, 7),
         Column::number(Part::Mean, "MEAN", 8, 1),
         Column::text(Part::Name, "SITE", 24, 9).stretching(),
     ];
-    let sites = data.sites_of_bucket(state, bucket);
+    let sites = data.sites_of_bucket(state, bucket)?;
     let (low, high) = bucket.sizes().into_inner();
     let mut title = Ink::Strong.span(format!("{} to {} bytes", units::exact(low), units::exact(high)))
         + Ink::Plain.span(format!("  {}", units::counted(sites.len(), "site", "sites")));
@@ -141,4 +147,5 @@ fn bucket_sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data,
             _ => site_line("", &data.site_label(&data.recording, sites[row].stack, whole), cells),
         }
     });
+    Ok(())
 }

@@ -8,19 +8,18 @@ use crate::theme::Ink;
 use crate::widgets::canvas::{Canvas, inset};
 
 pub(super) fn is_present(data: &Data, label: &Label) -> bool {
-    label.line.is_some()
-        && label.file.as_ref().is_some_and(|file| data.sources.borrow_mut().get(file).is_some())
+    label.line.is_some() && label.file.as_ref().is_some_and(|file| data.sources.get(file).is_some())
 }
 
 /// The file and line that are shown, where `--source-dir` led to another path than the recorded one.
 pub(super) fn found_elsewhere(data: &Data, label: &Label) -> Option<String> {
-    let source = data.sources.borrow_mut().get(label.file.as_ref()?)?;
+    let source = data.sources.get(label.file.as_ref()?)?;
     Some(format!("{}:{}", source.elsewhere.as_ref()?, label.line?))
 }
 
 /// `notes` stand in the margin of their lines.
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, data: &Data, label: &Label, notes: &[(u32, String)]) {
-    let source = label.file.as_ref().and_then(|file| data.sources.borrow_mut().get(file));
+    let source = label.file.as_ref().and_then(|file| data.sources.get(file));
     let Some((source, line)) = source.zip(label.line.map(|line| line as usize)) else { return };
     let (count, height) = (source.lines.len(), usize::from(area.height));
     if line > count {

@@ -1,16 +1,16 @@
 //! The Stacks tab: a flame graph or a tree, over the selected frame's source.
 
-use heaplapse_analysis::Memory;
+use heaplapse_analysis::{Memory, Metric, Unit};
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 use regex::Regex;
 
-use super::{amount, below_switches, frame, notes, panes, site_line, sites, switch};
-use crate::data::Data;
+use super::{amount, below_switches, explain, frame, notes, panes, site_line, sites, switch};
 use crate::data::calltree::{CallTree, Label};
-use crate::data::stacks::{Metric, TreeRow};
+use crate::data::stacks::TreeRow;
+use crate::data::{Answer, Data, Unanswered, metrics};
 use crate::keymap::Action;
 use crate::state::State;
 use crate::text;
@@ -20,9 +20,9 @@ use crate::widgets::canvas::Canvas;
 use crate::widgets::flame::Flame;
 use crate::widgets::table::{Column, Table};
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
     let (panel, metric) = (&state.stacks, state.stacks.metric);
-    let metric_name = metric.name(data.is_at_exit(state));
+    let metric_name = metrics::name(metric, data.remains(state));
     let memory_name = if panel.memory == Memory::Heap { "heap" } else { "mapped" };
     let [switches, mut area] = below_switches(area);
     let rest = panes(canvas, switches, &["flame", "tree"], panel.as_tree.into());
@@ -32,24 +32,27 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let rest = switch(canvas, rest, "M", memory_name, Action::Memory);
     switch(canvas, rest, "w", if state.whole_names { "whole" } else { "folded" }, Action::WholeNames);
 
-    if let Some(reason) = sites::why_none(state, data) {
-        return canvas.notice(area, reason);
+    if let Some(reason) = sites::why_none(state, data)? {
+        return explain(canvas, area, reason);
     }
     if panel.memory == Memory::Mapped && !data.recording.header().measured.mappings {
-        return canvas.notice(area, "Mapped memory was not recorded.");
+        return explain(canvas, area, "Mapped memory was not recorded.");
     }
-    let tree = data.call_tree(state);
+    if panel.goal.is_some() {
+        return Err(Unanswered::Pending);
+    }
+    let (tree, show) = (data.call_tree(state)?, metrics::unit(metric));
     let total = tree.amount(tree.root());
     if total == 0 {
         let nothing = format!("Nothing in this scope counts as {memory_name}, {metric_name}.");
-        return canvas.notice(area, &format!("{nothing} Press m for another metric."));
+        return explain(canvas, area, &format!("{nothing} Press m for another metric."));
     }
-    let is_peak = metric == Metric::Peak;
+    let is_peak = metric == Metric::PeakBytes;
     if is_peak && panel.memory == Memory::Heap {
-        area = notes::draw_missed_spike(canvas, area, state, data);
+        area = notes::draw_missed_spike(canvas, area, state, data)?;
     }
     // Processes peak at different times, so their sites can add up to more than the header's peak.
-    let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory).totals.peak_bytes;
+    let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory)?.totals.peak_bytes;
     let caveat = if is_sum { "  (each process at its own peak)" } else { "" };
     let selected = panel.browser.selection(&tree, panel.bottom_up);
     let metric_name = match (metric, tree.amount(selected)) {
@@ -58,31 +61,33 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
         _ => metric_name,
     };
     let (amount, own) = (tree.amount(selected), tree.own_amount(selected));
-    let mut facts = Ink::Site.span(metric.show(amount))
+    let mut facts = Ink::Site.span(show(amount))
         + Ink::Plain.span(format!(" {metric_name}, {}", units::share(amount, total)));
     if !panel.bottom_up && (1..amount).contains(&own) {
-        facts += Ink::Faint.span(format!("; {} its own", metric.show(own)));
+        facts += Ink::Faint.span(format!("; {} its own", show(own)));
     }
     let tree_rows = panel.as_tree.then(|| panel.browser.rows(&tree, panel.bottom_up));
     // A short tree leaves more room for the source.
     let spare =
         tree_rows.as_ref().map_or(0, |rows| usize::from(area.height).saturating_sub(rows.len() + 2) as u16);
-    let detail_rows = frame::node_height(area.height, data, &tree).max(spare);
+    let detail_rows = frame::node_height(area.height, &tree).max(spare);
     let [area, detail] = Layout::vertical([Fill(1), Length(detail_rows)]).areas(area);
-    frame::node(canvas, detail, data, &tree, selected, facts, &|amount| metric.show(amount));
+    frame::node(canvas, detail, data, &tree, selected, facts, &show);
     if let Some(tree_rows) = tree_rows {
-        return rows(canvas, area, state, &tree, &tree_rows, caveat);
+        rows(canvas, area, state, &tree, &tree_rows, caveat);
+        return Ok(());
     }
     let panel = &mut state.stacks;
     let flame = Flame {
         tree: &tree,
         zoom: tree.resolve(&panel.browser.zoom),
         selected,
-        root_name: &format!("all  {}{caveat}", metric.show(total)),
+        root_name: &format!("all  {}{caveat}", show(total)),
         find: panel.find.as_ref().or(state.narrowing.filter.as_ref()),
         differential: false,
     };
     flame.draw(canvas, area, &mut panel.browser.list);
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +112,8 @@ fn rows(
     let selected = panel.browser.selection(tree, bottom_up);
     let index = rows.iter().position(|row| row.node == selected).unwrap_or(0);
     let find = panel.find.as_ref().or(state.narrowing.filter.as_ref());
-    let unit = if matches!(metric, Metric::Allocations | Metric::Temporary) { "CALLS" } else { "BYTES" };
+    let show = metrics::unit(metric);
+    let unit = if metric.unit() == Unit::Count { "CALLS" } else { "BYTES" };
     let names = if bottom_up { "SITE, THEN ITS CALLERS" } else { "FUNCTION, THEN WHAT IT CALLS" };
     let mut columns = vec![
         Column::number(Part::Amount, unit, 8, 8),
@@ -126,10 +132,10 @@ fn rows(
     Table::new(&columns, rows.len()).draw(canvas, area, list, |at, column, cells| {
         let row = &rows[at];
         match column {
-            Part::Amount => Ink::Plain.line(metric.show(tree.amount(row.node))),
+            Part::Amount => Ink::Plain.line(show(tree.amount(row.node))),
             Part::Share => Ink::Faint.line(units::share(tree.amount(row.node), total)),
             Part::Bar => Ink::Heap.line(bar(tree.amount(row.node), total, cells)),
-            Part::Own => amount(Some(tree.own_amount(row.node)), |own| metric.show(own)),
+            Part::Own => amount(Some(tree.own_amount(row.node)), show),
             Part::Name => {
                 // A deep selection slides the whole tree to the left.
                 let deepest = usize::from(cells / 6);

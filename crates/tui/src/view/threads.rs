@@ -7,9 +7,9 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::{amount, below_switches, ending, panes, strips, workers};
-use crate::data::Data;
+use super::{amount, below_switches, ending, explain, panes, strips, workers};
 use crate::data::threads::{ThreadColumn, ThreadRow};
+use crate::data::{Answer, Data};
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
@@ -30,18 +30,18 @@ pub(crate) const COLUMNS: [Column<ThreadColumn>; 11] = [
     Column::number(ThreadColumn::Waits, "WAITED", 6, 1),
 ];
 
-pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) {
-    if data.has_workers(state) {
+pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    if data.has_workers(state)? {
         let [switches, below] = below_switches(area);
         panes(canvas, switches, &["workers", "tree"], state.threads.as_tree.into());
         area = below;
     }
-    if data.shows_workers(state) {
+    if data.shows_workers(state)? {
         return workers::draw(canvas, area, state, data);
     }
-    let (rows, order) = (data.thread_rows(state), state.threads.order);
-    if rows.is_empty() {
-        return canvas.notice(area, "No process in this scope was running at this time.");
+    let (rows, order) = (data.thread_rows(state)?, state.threads.order);
+    if rows.len() == 0 {
+        return explain(canvas, area, "No process in this scope was running at this time.");
     }
     let detail_rows = if area.height >= 16 { 3 } else { 0 };
     let table_rows = (rows.len() + 1).min(area.height.saturating_sub(detail_rows + 1).into()) as u16;
@@ -55,10 +55,11 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
         strips::axis(canvas, place, state, data);
     }
     let window = strips::window_ns(state, data);
-    table.draw(canvas, area, &mut state.threads.list, |row, column, cells| {
-        let (row, value) = (&rows[row], rows[row].number(column));
+    table.draw(canvas, area, &mut state.threads.list, |at, column, cells| {
+        let Some(row) = &rows.get(data, at) else { return Line::default() };
+        let value = row.number(column);
         match column {
-            ThreadColumn::Name => name(data, row, cells),
+            ThreadColumn::Name => name(data, row, rows.branch(at), cells),
             ThreadColumn::Id => Ink::Faint.line(data.row_id(row).to_string()),
             ThreadColumn::Lifetime => lifetime(row, &window, cells),
             ThreadColumn::Peak | ThreadColumn::Resident if row.thread.is_some() => Line::default(),
@@ -67,12 +68,15 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
             _ => amount(value, units::short_size),
         }
     });
-    describe(canvas, detail, state, data, &rows[state.threads.list.index]);
+    if let Some(row) = rows.get(data, state.threads.list.index) {
+        describe(canvas, detail, state, data, &row);
+    }
+    Ok(())
 }
 
-fn name(data: &Data, row: &ThreadRow, cells: u16) -> Line<'static> {
-    let branch = text::cut_start(&row.branch, cells / 2);
-    let name = text::cut_middle(&data.row_name(row), cells.saturating_sub(text::width(&branch)));
+fn name(data: &Data, row: &ThreadRow, branch: &str, cells: u16) -> Line<'static> {
+    let branch = text::cut_start(branch, cells / 2);
+    let name = text::cut_middle(data.row_name(row), cells.saturating_sub(text::width(&branch)));
     if row.thread.is_some() {
         return Ink::Rule.span(branch) + Ink::Plain.span(name);
     }

@@ -1,14 +1,14 @@
 //! The Threads tab of a job: its workers side by side, with a `*` on each figure that stands out.
 
-use heaplapse_analysis::{Worker, WorkerMetric};
+use heaplapse_analysis::{Listing, Metric, Unit, Worker};
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::{amount, site_line};
-use crate::data::Data;
+use super::{amount, explain, site_line};
 use crate::data::workers::WorkerColumn;
+use crate::data::{Answer, Data, metrics};
 use crate::state::State;
 use crate::text;
 use crate::theme::Ink;
@@ -16,29 +16,39 @@ use crate::widgets::bars::bar;
 use crate::widgets::canvas::{Canvas, inset};
 use crate::widgets::table::{Column, Table};
 
-pub(crate) const COLUMNS: [Column<WorkerColumn>; 9] = [
-    Column::text(WorkerColumn::Name, "WORKER", 16, 9).stretching().rising(),
-    Column::text(WorkerColumn::Host, "HOST", 8, 3).stretching().rising(),
-    Column::number(WorkerColumn::Metric(WorkerMetric::PeakBytes), "PEAK", 6, 8),
-    Column::text(WorkerColumn::Bar, "", 10, 0).stretching(),
-    Column::number(WorkerColumn::Metric(WorkerMetric::LeakedBytes), "AT END", 6, 7),
-    Column::number(WorkerColumn::Metric(WorkerMetric::MaxRssBytes), "RSS", 6, 2),
-    Column::number(WorkerColumn::Metric(WorkerMetric::Read), "READ", 6, 5),
-    Column::number(WorkerColumn::Metric(WorkerMetric::Written), "WROTE", 6, 4),
-    Column::number(WorkerColumn::Metric(WorkerMetric::Cpu), "CPU", 7, 6),
-];
+pub(crate) fn columns() -> Vec<Column<WorkerColumn>> {
+    let mut columns = vec![
+        Column::text(WorkerColumn::Name, "WORKER", 16, 9).stretching().rising(),
+        Column::text(WorkerColumn::Host, "HOST", 8, 3).stretching().rising(),
+    ];
+    for metric in Metric::listed(Listing::Workers) {
+        let rank = match metric {
+            Metric::PeakBytes => 8,
+            Metric::LeakedBytes => 7,
+            Metric::CpuS => 6,
+            Metric::Read | Metric::Written => 4,
+            _ => 2,
+        };
+        let width = if metric.unit() == Unit::Seconds { 7 } else { 6 };
+        columns.push(Column::number(WorkerColumn::Metric(metric), metrics::heading(metric), width, rank));
+        if metric == Metric::PeakBytes {
+            columns.push(Column::text(WorkerColumn::Bar, "", 10, 0).stretching());
+        }
+    }
+    columns
+}
 
-pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) {
-    let (workers, order) = (data.worker_rows(state), state.threads.worker_order);
+pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
+    let (workers, order) = (data.worker_rows(state)?, state.threads.worker_order);
     state.threads.list.index = state.selected_worker(&workers);
     let Some(selected) = workers.get(state.threads.list.index) else {
-        return canvas.notice(area, "Fewer than two workers had started by this time.");
+        return explain(canvas, area, "Fewer than two workers had started by this time.");
     };
     let [area, detail] = Layout::vertical([Fill(1), Length((area.height / 3).min(6))]).areas(area);
     describe(canvas, detail, data, selected, state.whole_names);
-    let peak = |worker: &Worker| worker.value(WorkerMetric::PeakBytes).unwrap_or(0);
+    let peak = |worker: &Worker| Metric::PeakBytes.weight(&worker.figures);
     let highest = workers.iter().map(peak).max().unwrap_or(0);
-    Table::new(&COLUMNS, workers.len()).sorted(order).draw(
+    Table::new(&columns(), workers.len()).sorted(order).draw(
         canvas,
         area,
         &mut state.threads.list,
@@ -46,21 +56,26 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             let worker = &workers[row];
             match column {
                 WorkerColumn::Name => {
-                    let ink = if worker.stands_out.is_empty() { Ink::Plain } else { Ink::Warning };
+                    let ink = if worker.standouts.is_empty() { Ink::Plain } else { Ink::Warning };
                     ink.line(text::cut_middle(&worker.name, cells))
                 }
                 WorkerColumn::Host => Ink::Faint.line(text::cut_middle(&worker.host, cells)),
                 WorkerColumn::Bar => Ink::Heap.line(bar(peak(worker), highest, cells)),
                 WorkerColumn::Metric(metric) => {
-                    let show = if metric == WorkerMetric::Cpu { units::time } else { units::short_size };
-                    match worker.excess(metric) {
-                        Some(excess) => Ink::Warning.line(format!("*{}", show(excess.value))),
-                        None => amount(worker.value(metric), show),
+                    let show =
+                        if metric.unit() == Unit::Bytes { units::short_size } else { metrics::unit(metric) };
+                    match worker.standout(metric) {
+                        Some(standout) => Ink::Warning.line(format!("*{}", show(standout.value))),
+                        None => amount(
+                            metric.amount(&worker.figures).and_then(|amount| amount.try_into().ok()),
+                            show,
+                        ),
                     }
                 }
             }
         },
     );
+    Ok(())
 }
 
 fn describe(canvas: &mut Canvas, area: Rect, data: &Data, worker: &Worker, whole: bool) {
@@ -72,12 +87,10 @@ fn describe(canvas: &mut Canvas, area: Rect, data: &Data, worker: &Worker, whole
         let label = data.site_label(&data.recording, site.stack, whole);
         lines.push(site_line(Ink::Faint.span("the site that differs most: "), &label, area.width));
     }
-    for excess in &worker.stands_out {
-        let [value, typical] = [excess.value, excess.typical].map(|value| excess.metric.show(value));
-        let fact = format!("{} {value}, against the others' median of {typical}", excess.metric.name());
-        lines.push(Ink::Warning.span("* ") + Ink::Plain.span(fact));
+    for standout in &worker.standouts {
+        lines.push(Ink::Warning.span("* ") + Ink::Plain.span(standout.to_string()));
     }
-    if worker.stands_out.is_empty() {
+    if worker.standouts.is_empty() {
         lines.push(Ink::Faint.line("It does not stand out."));
     }
     canvas.lines(area, lines);

@@ -25,8 +25,8 @@ pub(crate) fn sparkline(values: &[u64]) -> String {
 pub(crate) fn bar(value: u64, top: u64, cells: u16) -> String {
     let eighths = scaled(value, top, u32::from(cells) * 8) as usize;
     let mut bar = "█".repeat(eighths / 8);
-    if eighths % 8 > 0 {
-        bar.push(WIDENING[eighths % 8]);
+    if let part @ 1.. = eighths % 8 {
+        bar.push(WIDENING[part]);
     }
     bar
 }

@@ -5,19 +5,26 @@ use ratatui::layout::{Alignment, Constraint, Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 use ratatui::widgets::{
-    Block, Borders, Scrollbar, ScrollbarOrientation, ScrollbarState, StatefulWidget, Widget,
+    Block, Borders, Clear, Scrollbar, ScrollbarOrientation, ScrollbarState, StatefulWidget, Widget,
 };
 
+use crate::data::Answer;
 use crate::keymap::Action;
-use crate::state::Target;
+use crate::state::{Target, Work};
 use crate::text;
 use crate::theme::{Ink, Theme};
+
+/// A legend is narrower, and stays empty while it waits.
+const WIDE_ENOUGH_TO_EXPLAIN: u16 = 40;
 
 pub(crate) struct Canvas<'a> {
     pub(crate) buffer: &'a mut Buffer,
     pub(crate) theme: Theme,
     /// Later ones lie on top.
     pub(crate) targets: Vec<(Rect, Target)>,
+    /// The last whole frame, if it is of the same tab and scope.
+    pub(crate) earlier: Option<&'a Buffer>,
+    pub(crate) work: Option<Work>,
 }
 
 /// `area` without `cells` on its left and on its right.
@@ -27,7 +34,7 @@ pub(crate) fn inset(area: Rect, cells: u16) -> Rect {
 
 impl<'a> Canvas<'a> {
     pub(crate) fn new(buffer: &'a mut Buffer, theme: Theme) -> Self {
-        Self { buffer, theme, targets: Vec::new() }
+        Self { buffer, theme, targets: Vec::new(), earlier: None, work: None }
     }
 
     pub(crate) fn area(&self) -> Rect {
@@ -116,6 +123,27 @@ impl<'a> Canvas<'a> {
                 .thumb_style(Ink::Rule)
                 .render(area, self.buffer, &mut ScrollbarState::new(hidden + 1).position(top));
         }
+    }
+
+    /// Draws a part of the screen that can wait for its answers while the rest goes on. Until then it shows
+    /// in grey what it showed before, or else what it waits for.
+    pub(crate) fn part(&mut self, area: Rect, draw: impl FnOnce(&mut Self) -> Answer<()>) {
+        let targets = self.targets.len();
+        if draw(self).is_ok() {
+            return;
+        }
+        self.targets.truncate(targets);
+        Clear.render(area, self.buffer);
+        if let Some(earlier) = self.earlier {
+            area.positions().for_each(|at| self.buffer[at] = earlier[at].clone());
+            self.fade(area);
+        } else if area.width >= WIDE_ENOUGH_TO_EXPLAIN {
+            self.say_working(area);
+        }
+    }
+
+    pub(crate) fn say_working(&mut self, area: Rect) {
+        self.notice(area, &self.work.map_or("Working…".into(), |work| format!("Working: {}…", work.doing)));
     }
 
     /// Says, in the middle of `area`, why there is nothing else there.

@@ -30,6 +30,8 @@ pub(crate) struct Column<C> {
 
 impl<C: Copy> Column<C> {
     pub(crate) const fn number(id: C, title: &'static str, width: u16, rank: u8) -> Self {
+        // A title from elsewhere may be longer than the figures.
+        let width = if title.len() > width as usize { title.len() as u16 } else { width };
         Self { id, title, width, rank, alignment: Alignment::Right, stretches: false, rises: false }
     }
 
@@ -127,14 +129,15 @@ impl<'a, C: Copy + PartialEq> Table<'a, C> {
         {
             canvas.target(place, Target::Key(Action::SortBy(index)));
         }
+        let title = column.title.to_uppercase();
         let Some(order) = self.order_by(column) else {
-            canvas.line(place, Ink::Faint.line(column.title).alignment(column.alignment));
+            canvas.line(place, Ink::Faint.line(title).alignment(column.alignment));
             return;
         };
         let arrow = Ink::Key.span(if order.inverted == column.rises { "▼" } else { "▲" });
         // The arrow may hang into the gap, so that the title stays over its column.
         let place = Rect { x: place.x.saturating_sub(1), width: place.width + 1, ..place };
-        canvas.line(place, (arrow + Ink::Strong.span(column.title)).alignment(column.alignment));
+        canvas.line(place, (arrow + Ink::Strong.span(title)).alignment(column.alignment));
     }
 }
 
