@@ -14,8 +14,9 @@
 //! expect: processes N
 //! ```
 //!
-//! `>=` and `<=` may stand for `=`. Always: stdout and the exit status are those of a plain run, the
-//! recording is complete, and its sites and its threads each add up to its totals.
+//! `>=` and `<=` may stand for `=`. A name must be in the report, unless it is a function of the case
+//! that is expected to allocate nothing. Always: stdout and the exit status are those of a plain run,
+//! the recording is complete, and its sites and its threads each add up to its totals.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -85,16 +86,20 @@ fn every_case_has_a_test() {
 fn wrong_expectations_fail() {
     let frame = |function, line| json!({"function": function, "line": line});
     let site = json!({"stack": [frame("app::leaf(int)", 3), frame("main", 9)], "frees": 2});
-    let report = Report::parse(&json!({"sites": [site], "processes": [{}]}).to_string());
+    let report = Report::parse(&json!({"sites": [site], "threads": [], "processes": [{}]}).to_string());
+    let source = "// expect: site misspelt(\nvoid gone(void) {}";
     for right in
         ["site leaf frees=2", "site gone frees<=1", "stack leaf < main", "line main 9", "processes 1"]
     {
-        assert_eq!(check(&report, right), Ok(()), "{right}");
+        assert_eq!(check(&report, source, right), Ok(()), "{right}");
     }
     for wrong in
         ["site leaf frees>=3", "site eaf frees=2", "stack main < leaf", "line main 3", "processes>=2"]
     {
-        assert!(check(&report, wrong).is_err(), "{wrong}");
+        assert!(check(&report, source, wrong).is_err(), "{wrong}");
+    }
+    for absent in ["site misspelt frees=0", "site one frees=0", "site gone frees>=0", "thread gone frees=0"] {
+        assert!(check(&report, source, absent).is_err(), "{absent}");
     }
 }
 
@@ -132,8 +137,9 @@ fn check_case(file: &Path) {
     assert_eq!((recorded.code, &recorded.stdout), (plain.code, &plain.stdout), "{}", recorded.stderr);
 
     let report = output.report(&[RECORDING]);
-    let faults =
-        expectations.iter().filter_map(|text| Some(format!("{text}: {}", check(&report, text).err()?)));
+    let faults = expectations
+        .iter()
+        .filter_map(|text| Some(format!("{text}: {}", check(&report, &source, text).err()?)));
     let faults: Vec<String> = faults.collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert_eq!(report["complete"], true);
@@ -145,7 +151,7 @@ fn check_case(file: &Path) {
     }
 }
 
-fn check(report: &Report, expectation: &str) -> Result<(), String> {
+fn check(report: &Report, source: &str, expectation: &str) -> Result<(), String> {
     if let Some(rest) = expectation.strip_prefix("processes").map(str::trim) {
         let sign = if rest.starts_with(char::is_numeric) { "=" } else { "" };
         let row = json!({"processes": report.rows("processes").len()});
@@ -155,13 +161,16 @@ fn check(report: &Report, expectation: &str) -> Result<(), String> {
         |table, keep: &dyn Fn(&Value) -> bool| report.rows(table).iter().filter(|row| keep(row)).collect();
     match &expectation.split_whitespace().filter(|&word| word != "<").collect::<Vec<_>>()[..] {
         ["total", conditions @ ..] => check_sums(vec![&report["totals"]], conditions),
-        ["site", function, conditions @ ..] => check_sums(report.sites_with(function), conditions),
+        ["site", function, conditions @ ..] if has_function(source, function) => {
+            check_sums(report.sites_with(function), conditions)
+        }
+        ["site", function, conditions @ ..] => check_sums(present(report.sites_with(function))?, conditions),
         ["thread", name, conditions @ ..] => {
-            check_sums(rows_where("threads", &|row| row["name"] == *name), conditions)
+            check_sums(present(rows_where("threads", &|row| row["name"] == *name))?, conditions)
         }
         ["file", name, conditions @ ..] => {
             let is_named = |row: &Value| Path::new(row["path"].as_str().unwrap()).ends_with(name);
-            check_sums(rows_where("files", &is_named), conditions)
+            check_sums(present(rows_where("files", &is_named))?, conditions)
         }
         ["stack", functions @ ..] => check_stack(report, functions),
         ["line", function, line] => {
@@ -171,6 +180,16 @@ fn check(report: &Report, expectation: &str) -> Result<(), String> {
         }
         _ => Err("unknown expectation".into()),
     }
+}
+
+fn has_function(source: &str, name: &str) -> bool {
+    let code = source.lines().filter(|line| !line.starts_with("//"));
+    code.flat_map(str::split_whitespace)
+        .any(|word| word.trim_start_matches('*').starts_with(&format!("{name}(")))
+}
+
+fn present(rows: Vec<&Value>) -> Result<Vec<&Value>, String> {
+    if rows.is_empty() { Err("it is not in the report".into()) } else { Ok(rows) }
 }
 
 fn check_sums(rows: Vec<&Value>, conditions: &[&str]) -> Result<(), String> {

@@ -29,13 +29,10 @@ fn enter_reaches_the_source_and_only_the_recording_stays() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn it_runs_where_the_temporary_folder_is_noexec() {
     let folder = Folder::new();
     let mount = "mkdir -p scratch && mount -t tmpfs -o noexec none scratch";
-    let can_mount = folder.command("unshare", &["-rm", "sh", "-c", mount]).output();
-    if !can_mount.is_ok_and(|output| output.status.success()) {
-        return eprintln!("skipped: no user namespaces");
-    }
     let report = folder.sh(&format!("unshare -rm sh -c \"{mount} && TMPDIR=scratch '{HEAPLAPSE}' demo\""));
     assert!(report.contains("open_cart (shop.c:"), "{report}");
 }

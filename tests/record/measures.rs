@@ -32,7 +32,7 @@ fn anonymous_mappings_are_counted_apart_from_the_heap() {
 fn vitals_belong_to_their_image_and_thread() {
     let folder = folder_with("measures.c");
     let report = record_unharmed(&folder, "./measures vitals ./measures");
-    let [first, second] = report.rows("processes") else { panic!() };
+    let [_parent, first, second] = report.rows("processes") else { panic!() };
     assert!((32 * MIB..48 * MIB).contains(&number(first, "max_rss_bytes")), "{first}");
     assert!(number(second, "max_rss_bytes") < 16 * MIB, "{second}");
     assert!(number(first, "minor_faults") > number(second, "minor_faults"));
@@ -42,7 +42,10 @@ fn vitals_belong_to_their_image_and_thread() {
         (row(&report, "threads", "name", "spin\x1b[2J\\xff"), row(&report, "threads", "name", "waits"));
     assert!(spin["former_names"].to_string().contains("first name"), "{spin}");
     assert!(seconds(spin, "cpu_s") >= 0.05 && seconds(first, "cpu_s") >= seconds(spin, "cpu_s"));
-    assert!(seconds(second, "cpu_s") < 0.05 && seconds(waits, "cpu_s") < 0.05);
+    // Neither the next thread nor the next image is charged for the spinning. A millisecond is for rounding.
+    let at_most = |file| folder.read(file).parse::<f64>().unwrap() + 0.001;
+    assert!(seconds(waits, "cpu_s") <= at_most("waits.cpu"), "{waits}");
+    assert!(seconds(first, "cpu_s") + seconds(second, "cpu_s") <= at_most("child.cpu"), "{first} {second}");
     assert!(
         seconds(spin, "start_s") < seconds(spin, "end_s")
             && seconds(spin, "end_s") <= seconds(waits, "start_s")

@@ -80,6 +80,18 @@ static void *waits(void *unused) {
     return NULL;
 }
 
+static double process_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec + used.tv_nsec / 1e9;
+}
+
+// Leaves the kernel's own figure for the test to compare with.
+static void write_seconds(const char *name, double seconds) {
+    FILE *file = fopen(name, "w");
+    CHECK(file && fprintf(file, "%f", seconds) > 0 && fclose(file) == 0);
+}
+
 int main(int argc, char **argv) {
     SCENE("raw") run_thread(raw, NULL), run_thread(quiet, NULL);
     SCENE("busy") run_thread(busy, NULL);
@@ -101,9 +113,18 @@ int main(int argc, char **argv) {
         wait(NULL);
     }
     SCENE("vitals") {
+        if (fork() != 0) {
+            struct rusage child;
+            CHECK(wait3(NULL, 0, &child) > 0);
+            double microseconds = child.ru_utime.tv_usec + child.ru_stime.tv_usec;
+            write_seconds("child.cpu", child.ru_utime.tv_sec + child.ru_stime.tv_sec + microseconds / 1e6);
+            return 0;
+        }
         free(memset(malloc(32 * MIB), 1, 32 * MIB));
         run_thread(spin, NULL);
+        double before = process_seconds();
         run_thread(waits, NULL);
+        write_seconds("waits.cpu", process_seconds() - before);
         if (argc > 2) execv(argv[2], argv + 2);
     }
     return 0;
