@@ -56,30 +56,35 @@ impl Sheet {
         unsafe { (*self.head()).below }
     }
 
-    /// The entries of the granule that holds `address`, and the tag of its half.
+    /// The entries of the granule in which a block at `address` starts, and the tag of its half. `None`
+    /// where the address is not aligned for this sheet.
     #[inline(always)]
-    fn place(self, address: usize) -> (&'static Entries, u32) {
-        let halves = (address % (1 << PAGE_BITS) * 2) >> self.granule_bits();
+    fn place(self, address: usize) -> Option<(&'static Entries, u32)> {
+        let halves = halves_before(self.granule_bits(), address)?;
         // SAFETY: a sheet is permanent, and has an entry for each granule of a page, and the spare ones.
         let entries = unsafe { &*self.head().add(1).cast::<AtomicU32>().add(halves / 2).cast() };
-        (entries, (halves as u32 % 2) << HALF_BIT)
+        Some((entries, (halves as u32 % 2) << HALF_BIT))
     }
 
     #[inline(always)]
     fn find(self, address: usize) -> Option<Found<'static>> {
-        if (address << 1) & ((1 << self.granule_bits()) - 1) != 0 {
-            return None;
-        }
-        let (entries, tag) = self.place(address);
+        let (entries, tag) = self.place(address)?;
         Code::read(entries, tag)
     }
 }
 
-/// Whether a sheet of this granule can hold a block that has `extent` bytes to itself.
+/// How many half granules of its page lie before `address`, if that is a whole number.
 #[inline(always)]
-fn fits(granule_bits: u32, address: usize, extent: usize) -> bool {
-    let half = (1 << granule_bits) / 2;
-    extent > half && (address << 1) & ((1 << granule_bits) - 1) == 0
+fn halves_before(granule_bits: u32, address: usize) -> Option<usize> {
+    // A remainder turns up in the high bits, so one comparison tells.
+    let halves = (address as u32 % (1 << PAGE_BITS) * 2).rotate_right(granule_bits);
+    (halves < 2 << PAGE_BITS).then_some(halves as usize)
+}
+
+/// Whether a block that has `extent` bytes to itself is longer than half a granule.
+#[inline(always)]
+fn is_long_enough(granule_bits: u32, extent: usize) -> bool {
+    extent > (1 << granule_bits) / 2
 }
 
 pub(super) struct Paged {
@@ -103,7 +108,7 @@ impl Paged {
     pub(super) fn put(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
         self.put_quickly(address, block, spacing).or_else(|| {
             rare();
-            let (entries, tag) = self.fitting_sheet(address, block.size.max(spacing))?.place(address);
+            let (entries, tag) = self.fitting_sheet(address, block.size.max(spacing))?.place(address)?;
             Code::write(entries, tag, block);
             Some(())
         })
@@ -113,10 +118,10 @@ impl Paged {
     #[inline(always)]
     pub(super) fn put_quickly(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
         let sheet = Self::top_sheet(self.top_sheets.by_shortcut(address)?)?;
-        if !fits(sheet.granule_bits(), address, block.size.max(spacing)) {
+        if !is_long_enough(sheet.granule_bits(), block.size.max(spacing)) {
             return None;
         }
-        let (entries, tag) = sheet.place(address);
+        let (entries, tag) = sheet.place(address)?;
         Code::write(entries, tag, block);
         Some(())
     }
@@ -124,7 +129,8 @@ impl Paged {
     #[inline(never)]
     fn fitting_sheet(&self, address: usize, extent: usize) -> Option<Sheet> {
         let place = self.top_sheets.make(address)?;
-        let granule_bits = (1..=COARSEST_BITS).rfind(|&bits| fits(bits, address, extent)).unwrap_or(0);
+        let fits = |&bits: &u32| is_long_enough(bits, extent) && halves_before(bits, address).is_some();
+        let granule_bits = (1..=COARSEST_BITS).rfind(fits).unwrap_or(0);
         loop {
             let below = Self::top_sheet(place);
             if let Some(sheet) = below
