@@ -9,6 +9,7 @@ mod exact;
 mod export;
 mod files;
 mod findings;
+mod python;
 mod record;
 mod release;
 mod report;

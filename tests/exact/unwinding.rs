@@ -43,7 +43,7 @@ fn recorded(folder: &Folder) -> Stacks {
 #[track_caller]
 fn assert_same_stacks(folder: &Folder, command: &[&str], min_allocations: u64, min_stacks: usize) {
     folder.compile_with("reference.c", include_str!("reference.c"), "-shared -fPIC -static-libgcc");
-    let mut recorder = folder.recorder(&["--quiet"], command);
+    let mut recorder = folder.recorder(&["--quiet", "--python", "off"], command);
     recorder.env("PYTHONMALLOC", "malloc").env("LD_PRELOAD", folder.path("reference")).run().success();
 
     let (ours, theirs) = (recorded(folder), reference(folder));

@@ -96,7 +96,7 @@ fn a_python_multiprocessing_pool() {
         );
         let (run, report) = record_top(&folder, &["/usr/bin/python3", "-c", &script]);
         assert_eq!(run.stdout, "6000000\n");
-        assert!(programs(&report).len() >= 4 && has_function(&report, "_PyEval_EvalFrameDefault"));
+        assert!(programs(&report).len() >= 4 && has_function(&report, "mapstar"));
         assert!(report.total("pipe.read") >= 6_000_000);
     }
 }

@@ -57,16 +57,6 @@ fn a_sanitized_program() {
 }
 
 #[test]
-#[ignore = "needs python3"]
-fn cpython_unless_it_uses_malloc() {
-    let folder = Folder::new();
-    let python = ["/usr/bin/python3", "-c", "pass"];
-    assert_warns(&folder, &python, "allocator", "PYTHONMALLOC=malloc");
-    let (_, report) = folder.record(&[&["env", "PYTHONMALLOC=malloc"], &python[..]].concat());
-    assert_eq!(report.warnings("allocator"), [""; 0]);
-}
-
-#[test]
 #[ignore = "needs jemalloc"]
 fn an_allocator_that_is_linked_in() {
     let folder = Folder::new();

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use heaplapse_format::extras::{Counted, Counting, Max};
 use heaplapse_format::{End, Exit, Header, ProcessId, Warning};
 use heaplapse_inspect::Obstacle;
 use heaplapse_text as text;
@@ -111,6 +112,9 @@ impl Collector {
             sink: Sink::new(options, clock, records),
             flush_ns: FLUSH_EVERY_NS,
         };
+        if options.python.counts_objects() {
+            collector.sink.records.add_extra(Counted::new(Counting::PythonObjects, Max(false), Max(false)));
+        }
         if program.obstacle.is_some() {
             collector.with_tree(Tree::begin_first_unseen);
         }

@@ -38,7 +38,7 @@ pub use self::clock::Clock;
 pub use self::collector::{Collected, Collector, Program};
 pub use self::ids::exit_of;
 pub use self::inbox::Inbox;
-pub use self::options::Options;
+pub use self::options::{Options, Python};
 pub use self::output::symbolize::give_up_if_naming;
 pub use self::probes::procfs::name_of;
 pub use self::secrets::Arguments;

@@ -20,8 +20,36 @@ pub struct Options {
     /// In each process, stacks beyond this many are merged into one.
     pub max_stacks: u32,
     pub arguments: Arguments,
+    pub python: Python,
+    /// The most Python frames that a stack keeps, up to [`Self::MAX_PYTHON_DEPTH`].
+    pub python_depth: u32,
     pub labels: Labels,
     pub debug_dirs: Vec<PathBuf>,
+}
+
+/// What is recorded of a Python interpreter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Python {
+    /// Every object and every `malloc`, on its Python frames.
+    #[default]
+    Objects,
+    /// Every `malloc`, on its Python frames.
+    Lines,
+    /// As `Objects`, with all native frames.
+    Native,
+    /// What is recorded of any other program.
+    Off,
+}
+
+impl Python {
+    pub(crate) fn counts_objects(self) -> bool {
+        matches!(self, Self::Objects | Self::Native)
+    }
+}
+
+impl Options {
+    pub const MAX_PYTHON_DEPTH: u32 = heaplapse_shm::note::MAX_FRAMES as u32;
 }
 
 impl Default for Options {
@@ -34,6 +62,8 @@ impl Default for Options {
             follow: true,
             max_stacks: 4_000_000,
             arguments: Arguments::default(),
+            python: Python::default(),
+            python_depth: Self::MAX_PYTHON_DEPTH,
             labels: Labels::new(),
             debug_dirs: Vec::new(),
         }

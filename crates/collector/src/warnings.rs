@@ -108,10 +108,15 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "{name} started a process that could not be recorded, from inside a sandbox or a chroot, or after the recorder's file was removed. Run `heaplapse record` inside to see it"
             ),
         )),
-        flag::PYMALLOC => Some((
-            Kind::Allocator,
+        flag::PYTHON_TOO_OLD => Some(unread_python(&name, "is older than 3.9")),
+        flag::PYTHON_TOO_NEW => Some(unread_python(&name, "is newer than 3.14, or an alpha or a beta")),
+        flag::PYTHON_UNUSUAL => {
+            Some(unread_python(&name, "is not laid out as its version is in a usual build"))
+        }
+        flag::PYTHON_OBJECTS_UNSEEN => Some((
+            Kind::Python,
             format!(
-                "{name} keeps Python's small objects in arenas of its own, which show as mapped memory and not as heap. Set PYTHONMALLOC=malloc to see each object, unless it is a free-threaded build"
+                "{name} keeps Python's objects in mimalloc, so they show as mapped memory: counting them would break sys.getallocatedblocks(). Run it with the default allocator"
             ),
         )),
         flag::STDIO_UNSEEN => Some((
@@ -134,6 +139,21 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
     };
     let bits = (0..u64::BITS).map(|shift| 1 << shift).filter(|bit| flags & bit != 0);
     bits.filter_map(describe).map(|(kind, message)| Warning::new(kind, message)).collect()
+}
+
+fn unread_python(name: &str, reason: &str) -> (Kind, String) {
+    let message = format!(
+        "the Python in {name} {reason}, so stacks show the interpreter's functions and not the script's, and small objects show as mapped memory. Use a release of CPython 3.9 to 3.14"
+    );
+    (Kind::Python, message)
+}
+
+pub(crate) fn cut_python_stacks() -> Warning {
+    let message = format!(
+        "some stacks lack their outer Python frames: they are deeper than --python-depth, which is at most {}. The counts are exact",
+        units::exact(MAX_FRAMES as u64)
+    );
+    Warning::new(Kind::CutStacks, message)
 }
 
 pub(crate) fn own_malloc(command: &[String]) -> Warning {

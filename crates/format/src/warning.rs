@@ -45,6 +45,8 @@ kinds! {
     NotLoaded = "not-loaded",
     /// An allocator bypasses the hooks.
     Allocator = "allocator",
+    /// A Python interpreter's frames or objects were not seen.
+    Python = "python",
     /// Resident memory is far above what was seen.
     Resident = "resident",
     /// A module's frames have no names.

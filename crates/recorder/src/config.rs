@@ -100,15 +100,13 @@ fn read() -> Option<Config> {
 
     let modules = startup::get()?;
     let own_malloc = if modules.is_first(b"malloc") { 0 } else { flag::OWN_MALLOC };
-    let pymalloc = modules.all().iter().any(|module| module.defines(b"Py_Initialize"))
-        && !environment.value("PYTHONMALLOC").is_some_and(|value| value.starts_with(b"malloc"));
     let early_calls = if startup::had_early_calls() { flag::EARLY_CALLS } else { 0 };
     Some(Config {
         session,
         session_entry: entry.get(..=entry_length)?,
         command: &command[..command_length],
         glibc_malloc: core::ptr::eq(modules.allocator(), modules.libc()),
-        flags: own_malloc | early_calls | if pymalloc { flag::PYMALLOC } else { 0 },
+        flags: own_malloc | early_calls,
     })
 }
 

@@ -24,6 +24,7 @@ mod lane;
 mod link;
 mod memory;
 mod process;
+mod python;
 mod ranges;
 mod reentry;
 mod sandbox;

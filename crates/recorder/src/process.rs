@@ -16,7 +16,7 @@ use crate::link::{self, Link};
 use crate::memory::{Arena, FirstWindow};
 use crate::ranges::Ranges;
 use crate::sys::{self, Descriptor, HeldSignals};
-use crate::{collections, fork, heap, io, segment, threads, unwind};
+use crate::{collections, fork, heap, io, python, segment, threads, unwind};
 
 /// Everything that a forked child must not inherit. The kernel wipes it on every kind of fork,
 /// and the child then starts afresh at its first call; [`fork`] has the exceptions.
@@ -31,6 +31,7 @@ pub(crate) struct Local {
     pub(crate) sites: unwind::Sites,
     pub(crate) total: heap::Total,
     pub(crate) mapping_sequence: AtomicU64,
+    pub(crate) python_readers: python::Readers,
     pub(crate) descriptors: io::Descriptors,
     pub(crate) cells: heap::Cells,
     pub(crate) shadow: heap::Shadow,
@@ -48,6 +49,7 @@ pub(crate) static LOCAL: Local = Local {
     sites: unwind::Sites::new(),
     total: heap::Total::new(),
     mapping_sequence: AtomicU64::new(0),
+    python_readers: python::Readers::new(),
     descriptors: io::Descriptors::new(),
     cells: heap::Cells::new(),
     shadow: heap::Shadow::new(),

@@ -87,10 +87,16 @@ pub mod flag {
     pub const OWN_MALLOC: u64 = 1 << 3;
     /// A child is not recorded, and the collector could not be told which.
     pub const CHILD_LOST: u64 = 1 << 4;
-    /// CPython, with its own allocator for small objects in use.
-    pub const PYMALLOC: u64 = 1 << 5;
+    /// Python's objects are counted, which `malloc` alone would not have seen.
+    pub const PYTHON_OBJECTS: u64 = 1 << 5;
     /// The C library's stream tables could not be patched.
     pub const STDIO_UNSEEN: u64 = 1 << 6;
+    /// Python's objects were to be counted, but are in an allocator that must not be wrapped.
+    pub const PYTHON_OBJECTS_UNSEEN: u64 = 1 << 7;
+    /// Each is a reason why an interpreter is recorded as any other program is.
+    pub const PYTHON_TOO_OLD: u64 = 1 << 8;
+    pub const PYTHON_TOO_NEW: u64 = 1 << 9;
+    pub const PYTHON_UNUSUAL: u64 = 1 << 10;
     /// Hooks were called while the loader was still relocating, and not counted.
     pub const EARLY_CALLS: u64 = 1 << 12;
     /// A deep-bound plugin calls past the recorder.

@@ -7,6 +7,10 @@
 pub const CUT_FRAME: u32 = 0;
 pub const GENERATED_FRAME: u32 = 1;
 pub const FIRST_FRAME: u32 = 2;
+/// Stands for the Python frames beyond the limit on their depth.
+pub const PYTHON_CUT_FRAME: u32 = 1 << 31;
+/// A lane numbers its [`Note::PythonFrame`]s from here on.
+pub const FIRST_PYTHON_FRAME: u32 = PYTHON_CUT_FRAME + 1;
 
 /// Stacks are cut beyond this many physical frames.
 pub const MAX_FRAMES: usize = 1024;
@@ -84,6 +88,10 @@ notes! {
     24 ChildExit { pid, status, cpu_ns },
     /// The time of a wait on a condition variable that has not returned.
     25 UnfinishedWait { thread, wait_ns },
+    /// Defines the lane's next text number. Each character is a code point in `width` bytes: 1, 2 or 4.
+    26 PythonText { width; characters },
+    /// Defines the lane's next Python frame number, by two text numbers. `line` is 0 where there is none.
+    27 PythonFrame { name, file, line },
 }
 
 /// How a socket came by its peer.

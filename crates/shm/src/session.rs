@@ -14,6 +14,11 @@ pub mod option {
     pub const VITALS: u32 = 1 << 3;
     pub const WAITS: u32 = 1 << 4;
     pub const FOLLOW: u32 = 1 << 5;
+    /// Without this, an interpreter is a program like any other.
+    pub const PYTHON_FRAMES: u32 = 1 << 6;
+    pub const PYTHON_OBJECTS: u32 = 1 << 7;
+    /// All native frames show beside Python's.
+    pub const PYTHON_NATIVE: u32 = 1 << 8;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +30,8 @@ pub struct Session<'a> {
     pub collector_uid: u32,
     /// The most stacks that one process keeps apart.
     pub max_stacks: u32,
+    /// The most Python frames that a stack keeps.
+    pub python_depth: u32,
     /// The socket's name in the abstract namespace, for a process that has changed its root.
     pub socket_name: &'a str,
     /// The socket's path, for a process in another network namespace. May be empty.
@@ -33,7 +40,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn parse(value: &'a [u8]) -> Option<Self> {
-        let mut parts = value.splitn(7, |&byte| byte == b':').map(core::str::from_utf8);
+        let mut parts = value.splitn(8, |&byte| byte == b':').map(core::str::from_utf8);
         let mut part = || parts.next()?.ok();
         Some(Self {
             token: u128::from_str_radix(part()?, 16).ok()?,
@@ -41,6 +48,7 @@ impl<'a> Session<'a> {
             first_pid: part()?.parse().ok()?,
             collector_uid: part()?.parse().ok()?,
             max_stacks: part()?.parse().ok()?,
+            python_depth: part()?.parse().ok()?,
             socket_name: part()?,
             socket_path: part()?,
         })
@@ -49,10 +57,19 @@ impl<'a> Session<'a> {
 
 impl fmt::Display for Session<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { token, options, first_pid, collector_uid, max_stacks, socket_name, socket_path } = self;
+        let Self {
+            token,
+            options,
+            first_pid,
+            collector_uid,
+            max_stacks,
+            python_depth,
+            socket_name,
+            socket_path,
+        } = self;
         write!(
             out,
-            "{token:032x}:{options}:{first_pid}:{collector_uid}:{max_stacks}:{socket_name}:{socket_path}"
+            "{token:032x}:{options}:{first_pid}:{collector_uid}:{max_stacks}:{python_depth}:{socket_name}:{socket_path}"
         )
     }
 }
@@ -69,6 +86,7 @@ mod tests {
             first_pid: 41,
             collector_uid: 1000,
             max_stacks: 7,
+            python_depth: 30,
             socket_name: "heaplapse-1",
             socket_path: "/tmp/a:b/socket",
         };

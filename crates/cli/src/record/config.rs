@@ -28,6 +28,10 @@ const KEYS: &[(&str, Setter)] = &[
     ("repeat", |args, value| set(&mut args.repeat, Some(values::parse_runs(&value.text()?)?))),
     ("warmup", |args, value| set(&mut args.warmup, Some(values::parse_warmups(&value.text()?)?))),
     ("mode", |args, value| set(&mut args.mode, Some(values::parse_mode(&value.text()?)?))),
+    ("python", |args, value| set(&mut args.python, Some(values::parse_python(&value.text()?)?))),
+    ("python-depth", |args, value| {
+        set(&mut args.python_depth, Some(values::parse_python_depth(&value.text()?)?))
+    }),
     ("label", |args, value| set(&mut args.labels, value.labels()?)),
     ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| values::parse_io_path(&it.path()?))?)),
     ("debug-dir", |args, value| set(&mut args.debug_dirs, value.each(|it| parse_folder(&it.path()?))?)),

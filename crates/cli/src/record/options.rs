@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use heaplapse_collector::{Arguments, Options};
+use heaplapse_collector::{Arguments, Options, Python};
 use heaplapse_format::{Measured, Mode};
 
 use super::settings::{Plan, Settings};
 use super::values::{
     parse_duration, parse_file_size, parse_interval, parse_io_path, parse_label, parse_max_stacks,
-    parse_mode, parse_runs, parse_warmups,
+    parse_mode, parse_python, parse_python_depth, parse_runs, parse_warmups,
 };
 use crate::debug_files::parse_folder;
 
@@ -79,6 +79,14 @@ pub(crate) struct Args {
     #[arg(long, value_parser = parse_mode, help_heading = MEASUREMENTS)]
     pub(super) mode: Option<Mode>,
 
+    /// For Python: objects, lines (no small objects), native (all native frames too) or off [default: objects]
+    #[arg(long, value_name = "MODE", value_parser = parse_python, help_heading = MEASUREMENTS)]
+    pub(super) python: Option<Python>,
+
+    /// Keep only the innermost N Python frames of a stack [default and most: 1024]
+    #[arg(long, value_name = "N", value_parser = parse_python_depth, help_heading = MEASUREMENTS)]
+    pub(super) python_depth: Option<u32>,
+
     /// Count file I/O only below this folder; repeatable
     #[arg(long = "io-path", value_name = "DIR", value_parser = parse_io_path, help_heading = MEASUREMENTS)]
     pub(super) io_paths: Vec<PathBuf>,
@@ -129,6 +137,8 @@ impl Args {
             config: None,
             quiet: self.quiet || file.quiet,
             mode: self.mode.or(file.mode),
+            python: self.python.or(file.python),
+            python_depth: self.python_depth.or(file.python_depth),
             // `--io-path` asks for I/O, whatever the file says.
             no_io: self.no_io || file.no_io && self.io_paths.is_empty(),
             io_paths: or(self.io_paths, file.io_paths),
@@ -146,6 +156,8 @@ impl Args {
         let mut options = Options::default();
         options.interval = self.interval.unwrap_or(options.interval);
         options.mode = self.mode.unwrap_or(options.mode);
+        options.python = self.python.unwrap_or(options.python);
+        options.python_depth = self.python_depth.unwrap_or(options.python_depth);
         options.measured = Measured {
             io: !self.no_io,
             mappings: !self.no_mappings,

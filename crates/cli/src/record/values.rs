@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use heaplapse_analysis::units;
+use heaplapse_collector::{Options, Python};
 use heaplapse_format::Mode;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
@@ -73,6 +74,26 @@ pub(super) fn parse_mode(text: &str) -> anyhow::Result<Mode> {
             bail!("{text:?} is not stacks, sizes or counts; did you mean {nearest:?}?")
         }
     }
+}
+
+pub(super) fn parse_python(text: &str) -> anyhow::Result<Python> {
+    match text.trim().to_lowercase().as_str() {
+        "objects" => Ok(Python::Objects),
+        "lines" => Ok(Python::Lines),
+        "native" => Ok(Python::Native),
+        // A config file's other switches are turned off with these too.
+        "off" | "false" | "no" => Ok(Python::Off),
+        other => {
+            let nearest = nearest(other, &["objects", "lines", "native", "off"]);
+            bail!("{text:?} is not objects, lines, native or off; did you mean {nearest:?}?")
+        }
+    }
+}
+
+pub(super) fn parse_python_depth(text: &str) -> anyhow::Result<u32> {
+    let (depth, most) = (units::parse_count(text)?, Options::MAX_PYTHON_DEPTH.into());
+    ensure!((1..=most).contains(&depth), "{text:?} is not between 1 and {}", units::exact(most));
+    Ok(depth as u32)
 }
 
 pub(super) fn parse_label(text: &str) -> anyhow::Result<(String, String)> {

@@ -93,9 +93,11 @@ impl Counts {
         context: &mut Context,
     ) -> Result<(), Corrupt> {
         match note {
-            Note::Module { .. } | Note::Frame { .. } | Note::Site { .. } => {
-                self.sites.define(lane, note, identity.pid, context)
-            }
+            Note::Module { .. }
+            | Note::Frame { .. }
+            | Note::Site { .. }
+            | Note::PythonText { .. }
+            | Note::PythonFrame { .. } => self.sites.define(lane, note, identity.pid, context),
             Note::ThreadStart { .. }
             | Note::ThreadName { .. }
             | Note::ThreadEnd { .. }

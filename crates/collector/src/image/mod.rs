@@ -19,7 +19,9 @@ use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use heaplapse_format::extras::{Counted, Counting, Max};
 use heaplapse_format::{Exit, ProcessEnd, ProcessRow};
+use heaplapse_shm::layout::flag;
 use heaplapse_shm::view::Corrupt;
 use rustc_hash::FxHashMap;
 
@@ -46,6 +48,9 @@ pub(crate) enum Inheritance {
     /// The kernel's counters run on across `exec`.
     Exec(Baseline),
 }
+
+const PYTHON_OBJECTS_MISSED: u64 =
+    flag::PYTHON_OBJECTS_UNSEEN | flag::PYTHON_TOO_OLD | flag::PYTHON_TOO_NEW | flag::PYTHON_UNUSUAL;
 
 pub(crate) struct Image {
     pub(crate) identity: Identity,
@@ -192,6 +197,16 @@ impl Image {
         let new = flags.unwrap_or(0) & !self.flags_seen;
         if new != 0 {
             self.flags_seen |= new;
+            if new & (flag::PYTHON_OBJECTS | PYTHON_OBJECTS_MISSED) != 0
+                && context.options.python.counts_objects()
+            {
+                let (found, partly) = (new & flag::PYTHON_OBJECTS != 0, new & PYTHON_OBJECTS_MISSED != 0);
+                context.sink.records.add_extra(Counted::new(
+                    Counting::PythonObjects,
+                    Max(found),
+                    Max(partly),
+                ));
+            }
             for warning in warnings::of_flags(new, &self.identity.command, context.options.max_stacks) {
                 context.sink.records.warn(warning);
             }

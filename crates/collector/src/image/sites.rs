@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use heaplapse_format::{Location, LocationId, ModuleId, Stack, StackId};
-use heaplapse_shm::note::{CUT_FRAME, FIRST_FRAME, GENERATED_FRAME, MAX_FRAMES, Note};
+use heaplapse_shm::note::{
+    CUT_FRAME, FIRST_FRAME, FIRST_PYTHON_FRAME, GENERATED_FRAME, MAX_FRAMES, Note, PYTHON_CUT_FRAME,
+};
 use heaplapse_shm::slot::{EMPTY_SITE, MAX_SITES, MERGED_SITE};
 use heaplapse_shm::view::Corrupt;
 use heaplapse_symbols::Root;
@@ -16,6 +18,8 @@ use crate::context::Context;
 use crate::ids::Pid;
 use crate::output::Sink;
 use crate::output::catalog::{Catalog, Use};
+use crate::output::python::{self, TextId};
+use crate::output::records::Records;
 use crate::output::stacks::Full;
 use crate::probes::files;
 use crate::warnings;
@@ -25,6 +29,8 @@ use crate::warnings;
 enum Flaw {
     /// Its outer frames.
     Cut,
+    /// The Python frames beyond the limit.
+    PythonCut,
     /// The callers of generated code.
     Generated,
     /// All: the recording's tree of stacks had no room for it.
@@ -37,11 +43,31 @@ struct Site {
     flaw: Option<Flaw>,
 }
 
+/// A walk meets frames that no site shows, such as an interpreter's own. Those are neither written nor named.
+#[derive(Clone, Copy)]
+enum Frame {
+    Unused(Location),
+    Used(LocationId),
+}
+
+impl Frame {
+    fn location(&mut self, catalog: &mut Catalog, records: &mut Records) -> LocationId {
+        let id = match *self {
+            Self::Unused(location) => catalog.location(location, records),
+            Self::Used(id) => id,
+        };
+        *self = Self::Used(id);
+        id
+    }
+}
+
 /// What the numbers in one lane's notes mean.
 #[derive(Default)]
 struct Lane {
     modules: Vec<ModuleId>,
-    frames: Vec<LocationId>,
+    frames: Vec<Frame>,
+    python_texts: Vec<TextId>,
+    python_frames: Vec<LocationId>,
     /// The stacks from the outermost frame of the last site down to that site.
     previous: Vec<Result<StackId, Full>>,
     outermost_frame: u32,
@@ -84,8 +110,17 @@ impl Sites {
             }
             Note::Frame { module, address } => {
                 let module = *lane.modules.get(module as usize).ok_or(Corrupt)?;
+                lane.frames.push(Frame::Unused(Location::Code { module, address }));
+            }
+            Note::PythonText { width, characters } => {
+                lane.python_texts.push(context.sink.catalog.python.text(width, characters)?);
+            }
+            Note::PythonFrame { name, file, line } => {
+                let text = |number| lane.python_texts.get(number as usize).copied().ok_or(Corrupt);
+                let line = (line != 0).then_some(line as u32);
+                let frame = python::Frame { name: text(name)?, file: text(file)?, line };
                 let Sink { catalog, records, .. } = context.sink;
-                lane.frames.push(catalog.location(Location::Code { module, address }, records));
+                lane.python_frames.push(catalog.python_location(frame, records));
             }
             Note::Site { site, kept, frames } if site < MAX_SITES.into() => {
                 let defined = lane.site(kept as usize, frames.as_chunks().0, context.sink)?;
@@ -119,6 +154,7 @@ impl Sites {
             self.warned_of.push(flaw);
             sink.records.warn(match flaw {
                 Flaw::Cut => warnings::cut_stacks(command),
+                Flaw::PythonCut => warnings::cut_python_stacks(),
                 Flaw::Generated => warnings::generated_code(command),
                 Flaw::Merged(Full::Nodes) => warnings::too_many_frames(command),
                 Flaw::Merged(Full::Memory) => warnings::no_memory_for_stacks(command),
@@ -156,9 +192,16 @@ impl Lane {
         let mut stack = self.previous.last().copied().unwrap_or(Ok(StackId::EMPTY));
         for frame in frames.iter().rev().map(|frame| u32::from_ne_bytes(*frame)) {
             let location = match frame {
-                CUT_FRAME => catalog.location(Location::Cut, records),
+                FIRST_PYTHON_FRAME.. => {
+                    *self.python_frames.get((frame - FIRST_PYTHON_FRAME) as usize).ok_or(Corrupt)?
+                }
+                CUT_FRAME | PYTHON_CUT_FRAME => catalog.location(Location::Cut, records),
                 GENERATED_FRAME => catalog.location(Location::Generated, records),
-                _ => *self.frames.get((frame - FIRST_FRAME) as usize).ok_or(Corrupt)?,
+                _ => self
+                    .frames
+                    .get_mut((frame - FIRST_FRAME) as usize)
+                    .ok_or(Corrupt)?
+                    .location(catalog, records),
             };
             if self.previous.is_empty() {
                 self.outermost_frame = frame;
@@ -170,6 +213,7 @@ impl Lane {
             (Err(full), _) => Site { stack: catalog.merged_stack(records), flaw: Some(Flaw::Merged(full)) },
             (Ok(StackId::EMPTY), _) => Site { stack: StackId::EMPTY, flaw: None },
             (Ok(stack), CUT_FRAME) => Site { stack, flaw: Some(Flaw::Cut) },
+            (Ok(stack), PYTHON_CUT_FRAME) => Site { stack, flaw: Some(Flaw::PythonCut) },
             (Ok(stack), GENERATED_FRAME) => Site { stack, flaw: Some(Flaw::Generated) },
             (Ok(stack), _) => Site { stack, flaw: None },
         })

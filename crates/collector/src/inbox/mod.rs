@@ -27,7 +27,7 @@ use rustix::net::{
 
 use self::files::Files;
 use crate::ids::Pid;
-use crate::options::Options;
+use crate::options::{Options, Python};
 use crate::probes::descriptors;
 use crate::probes::files::{ModuleFiles, key_of};
 use crate::tree::arrival::{Arrival, Hello, Kind, Message};
@@ -120,6 +120,9 @@ impl Inbox {
             (option::VITALS, options.measured.vitals),
             (option::WAITS, options.measured.waits),
             (option::FOLLOW, options.follow),
+            (option::PYTHON_FRAMES, options.python != Python::Off),
+            (option::PYTHON_OBJECTS, options.python.counts_objects()),
+            (option::PYTHON_NATIVE, options.python == Python::Native),
         ];
         let session = Session {
             token: self.token,
@@ -127,6 +130,7 @@ impl Inbox {
             first_pid,
             collector_uid: rustix::process::geteuid().as_raw(),
             max_stacks: options.max_stacks,
+            python_depth: options.python_depth,
             socket_name: &self.name,
             socket_path: self.path.as_deref().unwrap_or_default(),
         };

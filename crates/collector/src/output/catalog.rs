@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use heaplapse_format::{Location, LocationId, Module, ModuleId, Record, Stack, StackId};
+use heaplapse_format::extras::{Language, ModuleLanguage};
+use heaplapse_format::{Location, LocationId, Module, ModuleId, Names, Record, Stack, StackId};
 use heaplapse_symbols::{Root, build_id_of};
 use heaplapse_text as text;
 use rustc_hash::FxHashMap;
 
+use super::python::{self, Python};
 use super::records::Records;
 use super::stacks::{Full, Stacks};
 use super::symbolize::{Request, Symbolizer};
@@ -35,6 +37,7 @@ pub(crate) struct Catalog {
     locations: FxHashMap<Location, LocationId>,
     stacks: Stacks,
     unnamed: Vec<Request>,
+    pub(crate) python: Python,
 }
 
 /// A module that an image uses, and must [`Catalog::release`].
@@ -44,8 +47,8 @@ pub(crate) struct Use {
 
 impl Catalog {
     pub(crate) fn new(symbolizer: Symbolizer) -> Self {
-        let (modules, module_ids, locations, stacks, unnamed) = Default::default();
-        Self { symbolizer, modules, module_ids, locations, stacks, unnamed }
+        let (modules, module_ids, locations, stacks, unnamed, python) = Default::default();
+        Self { symbolizer, modules, module_ids, locations, stacks, unnamed, python }
     }
 
     /// `key` and `path` are what the recorder knows of it.
@@ -90,6 +93,27 @@ impl Catalog {
             }
             next
         })
+    }
+
+    pub(crate) fn python_location(&mut self, frame: python::Frame, records: &mut Records) -> LocationId {
+        if let Some(&id) = self.python.locations.get(&frame) {
+            return id;
+        }
+        let module = *self.python.module.get_or_insert_with(|| {
+            let id = ModuleId(self.modules.len() as u32);
+            let module = Module { path: python::MODULE.into(), build_id: Vec::new() };
+            records.add(Record::Module(module.clone()));
+            records.add_extra(ModuleLanguage::new(id, Language::Python));
+            self.modules.push(Known { module, users: 0 });
+            id
+        });
+        let id = LocationId(self.locations.len() as u32);
+        let location = Location::Code { module, address: self.python.locations.len() as u64 };
+        records.add(Record::Location(location));
+        records.add(Record::Names(Names { location: id, symbols: vec![self.python.symbol(frame)] }));
+        self.locations.insert(location, id);
+        self.python.locations.insert(frame, id);
+        id
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 pub(crate) mod catalog;
 pub(crate) mod endpoints;
 pub(crate) mod intervals;
+pub(crate) mod python;
 pub(crate) mod records;
 pub(crate) mod stacks;
 pub(crate) mod symbolize;

@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 
+use heaplapse_format::extras::Extra;
 use heaplapse_format::{End, Header, Process, ProcessId, Record, Thread, ThreadId, Warning, Writer};
 use rustc_hash::FxHashSet;
 
@@ -37,6 +38,10 @@ impl Records {
             Record::Warning(warning) => self.warn(warning),
             _ => self.write(|writer| writer.add(record)),
         }
+    }
+
+    pub(crate) fn add_extra(&mut self, extra: impl Into<Extra>) {
+        self.write(|writer| writer.add_extra(extra));
     }
 
     pub(crate) fn begin_process(&mut self, process: Process) -> ProcessId {

@@ -51,7 +51,7 @@ fn replaces_rust_allocator(program: &File) -> Option<bool> {
 
 fn allocator_in(program: &File) -> Option<&'static str> {
     let (name, _) = MARKS[search(program, &MARKS.map(|(_, mark)| mark))?];
-    // CPython has had a copy since 3.13. It uses it only for its objects, which have their own warning.
+    // CPython has had a copy since 3.13. It uses it only for its objects, which are counted by other means.
     let is_pythons = name == "mimalloc" && search(program, &["PYTHONMALLOC"]).is_some();
     (!is_pythons).then_some(name)
 }

@@ -318,11 +318,15 @@ macro_rules! entry {
             )
         }
     };
-    ($name:ident, 1, $hook:path) => { entry!(@ $name, "mov rsi, rsp", "mov rdx, rbp", $hook); };
-    ($name:ident, 2, $hook:path) => { entry!(@ $name, "mov rdx, rsp", "mov rcx, rbp", $hook); };
-    (@ $name:ident, $sp:literal, $bp:literal, $hook:path) => {
+    ($name:ident, $count:tt, $hook:path) => {
+        entry!(unexported #[cfg_attr(panic = "abort", unsafe(no_mangle))] $name, $count, $hook);
+    };
+    (unexported $(#[$it:meta])* $name:ident, 1, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rsi, rsp", "mov rdx, rbp", $hook); };
+    (unexported $(#[$it:meta])* $name:ident, 2, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rdx, rsp", "mov rcx, rbp", $hook); };
+    (unexported $(#[$it:meta])* $name:ident, 3, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rcx, rsp", "mov r8, rbp", $hook); };
+    (@ $(#[$attribute:meta])* $name:ident, $sp:literal, $bp:literal, $hook:path) => {
         #[unsafe(naked)]
-        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
+        $(#[$attribute])*
         #[allow(non_snake_case)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(".cfi_startproc", $sp, $bp, "jmp {}", ".cfi_endproc", sym $hook)

@@ -100,7 +100,6 @@ pub(crate) fn owner_of(address: usize) -> Option<Owner> {
 }
 
 /// The module of code that is running, and so stays loaded.
-#[allow(dead_code, reason = "for the hooks of interpreters")]
 pub(crate) fn module_at(address: usize) -> Option<Module> {
     let modules = startup::get()?;
     if let Some(module) = modules.all().iter().find(|module| module.contains(address)) {
@@ -161,6 +160,8 @@ fn file_key_of(link_map: usize, path: *const c_char) -> u64 {
 /// The loader is freeing a watched `link_map`.
 #[cold]
 pub(crate) fn unloaded(link_map: usize) {
+    // SAFETY: the real `free` comes after this.
+    crate::python::unloaded(unsafe { (*(link_map as *const LinkMap)).bias });
     for plugin in plugins() {
         let _ = plugin.link_map.compare_exchange(link_map, 0, Release, Relaxed);
     }

@@ -192,7 +192,6 @@ impl Module {
     }
 
     /// The same, with its size in bytes.
-    #[allow(dead_code, reason = "for the hooks of interpreters")]
     pub(crate) fn find_sized(&self, name: &[u8]) -> Option<(usize, usize)> {
         let index = self.symbols.index_of(name)?;
         // SAFETY: the symbol is in the table.

@@ -58,6 +58,19 @@ impl Counts {
         size: usize,
         journal: &mut Journal,
     ) {
+        self.allocated_by(site, address, size, journal, |block| LOCAL.shadow.put(address, block));
+    }
+
+    /// `put` adds the block to the shadow table.
+    #[inline(always)]
+    pub(super) fn allocated_by(
+        &mut self,
+        site: NonNull<Site>,
+        address: usize,
+        size: usize,
+        journal: &mut Journal,
+        put: impl FnOnce(Block) -> Option<()>,
+    ) {
         // SAFETY: sites are permanent and this lane's own.
         let cells = &unsafe { site.as_ref() }.cells;
         // SAFETY: the table holds only inline buckets.
@@ -73,7 +86,7 @@ impl Counts {
             number = opened.0;
             opened.1
         };
-        if LOCAL.shadow.put(address, Block { cell: number, size }).is_none() {
+        if put(Block { cell: number, size }).is_none() {
             return;
         }
         save_if_peak_has_passed(slot);

@@ -3,11 +3,13 @@
 mod cells;
 mod counts;
 mod shadow;
+mod spaced;
 mod total;
 
 pub(crate) use cells::Cells;
 pub(crate) use counts::{Counts, INLINE_BUCKETS};
 pub(crate) use shadow::Shadow;
+pub(crate) use spaced::{Request, try_release_spaced};
 pub(crate) use total::{Batching, Total};
 
 use crate::arch::{Caller, with_caller};
@@ -96,13 +98,16 @@ impl Resized {
 /// Runs `real`, which resizes the block at `old`, or makes one if that is 0.
 #[inline(always)]
 pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce() -> Resized) -> usize {
-    let Some(mut entered) = lane::enter_for(caller) else { return resize_uncounted(old, real).address() };
+    let put_back = |block| _ = LOCAL.shadow.put(old, block);
+    let Some(mut entered) = lane::enter_for(caller) else {
+        return resize_uncounted(old, real, put_back).address();
+    };
     let work = &mut *entered;
     let site = work.stacks.site(caller, &mut work.journal);
     let block = LOCAL.shadow.take(old);
     let result = entered.serve(caller, real);
     let work = &mut *entered;
-    settle(work, old, block, &result);
+    settle(work, old, block, &result, put_back);
     if let (Some(site), &Resized::To(address)) = (site, &result) {
         work.heap.allocated(site, address, size, &mut work.journal);
     }
@@ -112,7 +117,11 @@ pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce(
 /// The new block is not counted, but the old one may have been.
 #[cold]
 #[inline(never)]
-fn resize_uncounted(old: usize, real: impl FnOnce() -> Resized) -> Resized {
+fn resize_uncounted(
+    old: usize,
+    real: impl FnOnce() -> Resized,
+    put_back: impl FnOnce(shadow::Block),
+) -> Resized {
     let entered = if LOCAL.shadow.holds(old) { lane::enter() } else { None };
     let Some(mut entered) = entered else { return real() };
     let block = LOCAL.shadow.take(old);
@@ -120,15 +129,21 @@ fn resize_uncounted(old: usize, real: impl FnOnce() -> Resized) -> Resized {
         entered.lane.set_mark(Some(caller.sp));
         entered.serve(caller, real)
     });
-    settle(&mut entered, old, block, &result);
+    settle(&mut entered, old, block, &result, put_back);
     result
 }
 
 /// Counts the free of a block that was resized, or puts it back.
 #[inline(always)]
-fn settle(work: &mut Work, old: usize, block: Option<shadow::Block>, result: &Resized) {
+fn settle(
+    work: &mut Work,
+    old: usize,
+    block: Option<shadow::Block>,
+    result: &Resized,
+    put_back: impl FnOnce(shadow::Block),
+) {
     match (block, result) {
-        (Some(block), Resized::Failed) => _ = LOCAL.shadow.put(old, block),
+        (Some(block), Resized::Failed) => put_back(block),
         (Some(block), _) => work.heap.freed(block, old, &mut work.journal),
         (None, _) => {}
     }

@@ -9,7 +9,7 @@ use heaplapse_shm::slot::{Mapping, Slot};
 use crate::arch::{Caller, with_caller};
 use crate::glibc::startup;
 use crate::process::LOCAL;
-use crate::{config, lane, sys};
+use crate::{config, lane, python, sys};
 
 const FAILED: usize = usize::MAX;
 
@@ -51,7 +51,11 @@ fn is_allocator(return_address: usize) -> bool {
 
 #[inline(always)]
 fn mapped(start: usize, length: usize, flags: usize, return_address: usize, since: u64) -> usize {
-    if start != FAILED && flags & sys::MAP_ANONYMOUS != 0 && !is_allocator(return_address) {
+    if start != FAILED
+        && flags & sys::MAP_ANONYMOUS != 0
+        && !is_allocator(return_address)
+        && !python::maps_an_arena(return_address, length)
+    {
         with_caller(|caller| log_map(change(next_sequence(), start, length), None, since, caller));
     } else if start != FAILED && flags & sys::MAP_FIXED != 0 {
         log_unmap(change(next_sequence(), start, length));

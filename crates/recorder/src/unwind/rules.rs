@@ -8,6 +8,7 @@ use crate::arch::register;
 use crate::collections::{List, Table};
 use crate::glibc::loaded::{self, Owner};
 use crate::journal::Journal;
+use crate::python;
 
 /// The number of a frame that is left out of stacks, such as the recorder's own.
 pub(super) const HIDDEN_FRAME: u32 = (1 << 29) - 1;
@@ -169,6 +170,7 @@ impl Rules {
             return Some(FIRST_FRAME);
         }
         let module = self.modules.get(owner.identity()).or_else(|| {
+            python::notice(address);
             let number = self.modules.len() as u32;
             journal.note(Note::Module { key: owner.file_key, path: owner.path })?;
             self.modules.insert(owner.identity(), number).map(|()| number)

@@ -1,44 +1,40 @@
 //! Walks the stack: with cached rules and two registers where that will do, else with all of them.
 
-use core::ops::ControlFlow;
+use core::ops::{ControlFlow, Range};
 
 use heaplapse_shm::note::{CUT_FRAME, GENERATED_FRAME, MAX_FRAMES};
 
 use super::guard::Guard;
 use super::rules::{HIDDEN_FRAME, Rule, Rules, Step};
+use super::sites::StackHash;
 use super::trace::{Ending, MAX_STEPS, trace_to_last};
 use super::trie::Read;
 use crate::arch::Caller;
 use crate::collections::List;
 use crate::journal::Journal;
 
-/// 128 bits of hash over a stack's frames: two stacks of a run never share them in practice.
-#[derive(Clone, Copy)]
-pub(super) struct StackHash(u64, u64);
-
 impl StackHash {
-    fn of(frames: &[u32]) -> Self {
+    pub(super) fn of(frames: &[u32]) -> Self {
         let fold = |state: u64, value: u64, factor: u64| {
             let product = u128::from(state ^ value) * u128::from(factor);
             product as u64 ^ (product >> 64) as u64
         };
-        let mix = |Self(a, b), value| {
-            Self(fold(a, value, 0x9e37_79b9_7f4a_7c15), fold(b, value, 0xd6e8_feb8_6659_fd93))
-        };
+        let mix =
+            |(a, b), value| (fold(a, value, 0x9e37_79b9_7f4a_7c15), fold(b, value, 0xd6e8_feb8_6659_fd93));
         let (pairs, rest) = frames.as_chunks();
-        let start = mix(Self(0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344), frames.len() as u64);
+        let start = mix((0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344), frames.len() as u64);
         let words = pairs.iter().map(|&[low, high]: &[u32; 2]| u64::from(low) | u64::from(high) << 32);
-        mix(words.fold(start, mix), rest.first().copied().unwrap_or(0).into())
+        let (key, fingerprint) = mix(words.fold(start, mix), rest.first().copied().unwrap_or(0).into());
+        Self { key, fingerprint }
     }
+}
 
-    /// Odd, so never 0.
-    pub(super) fn key(self) -> u64 {
-        self.0 | 1
-    }
-
-    pub(super) fn fingerprint(self) -> u64 {
-        self.1
-    }
+/// Where one of a walk's frames is.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// A byte of the call instruction.
+    pub(super) address: usize,
+    pub(super) sp: usize,
 }
 
 #[derive(PartialEq, Eq)]
@@ -72,6 +68,7 @@ pub(super) struct Walker {
     rules: Rules,
     frames: List<u32>,
     reads: List<Read>,
+    places: List<Place>,
 }
 
 impl Walker {
@@ -86,20 +83,52 @@ impl Walker {
     }
 
     pub(super) fn walk(&mut self, caller: Caller, journal: &mut Journal) -> Option<StackHash> {
-        if self.by_rules::<false>(caller, journal)? == Outcome::Unusual {
+        if self.by_rules::<false, false>(caller, &(0..0), journal)? == Outcome::Unusual {
             self.with_all_registers(journal)?;
         }
+        self.finish()
+    }
+
+    /// Like [`Self::walk`], but it keeps [`Self::places`], and ends with the first frame whose code is in `stop`.
+    /// The inner `None` means that a signal's frame came first.
+    pub(super) fn walk_until(
+        &mut self,
+        caller: Caller,
+        stop: &Range<usize>,
+        journal: &mut Journal,
+    ) -> Option<Option<StackHash>> {
+        if self.by_rules::<false, true>(caller, stop, journal)? == Outcome::Unusual
+            && !self.with_all_registers_until(stop, journal)?
+        {
+            return Some(None);
+        }
+        self.finish().map(Some)
+    }
+
+    /// One for each of [`Self::frames`], except a mark at their end.
+    pub(super) fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    #[inline(always)]
+    fn finish(&mut self) -> Option<StackHash> {
         if self.frames.len() > MAX_FRAMES {
             self.frames.truncate(MAX_FRAMES);
+            self.places.truncate(MAX_FRAMES);
             self.frames.push(CUT_FRAME)?;
         }
         Some(StackHash::of(&self.frames))
     }
 
-    /// The reads of a walk, unless they can't stand in for it.
-    pub(super) fn reads(&mut self, caller: Caller, journal: &mut Journal) -> Option<&[Read]> {
+    /// The reads of a walk until `stop`, unless they can't stand in for it.
+    pub(super) fn reads(
+        &mut self,
+        caller: Caller,
+        stop: &Range<usize>,
+        journal: &mut Journal,
+    ) -> Option<&[Read]> {
         self.reads.clear();
-        let is_repeatable = self.by_rules::<true>(caller, journal)? == Outcome::Repeatable;
+        let is_repeatable = self.by_rules::<true, true>(caller, stop, journal)? == Outcome::Repeatable;
         (is_repeatable && !self.guard.has_leapt()).then_some(&self.reads)
     }
 
@@ -151,14 +180,27 @@ impl Walker {
     }
 
     #[inline(never)]
-    fn by_rules<const LEARN: bool>(&mut self, caller: Caller, journal: &mut Journal) -> Option<Outcome> {
+    fn by_rules<const LEARN: bool, const UNTIL: bool>(
+        &mut self,
+        caller: Caller,
+        stop: &Range<usize>,
+        journal: &mut Journal,
+    ) -> Option<Outcome> {
         let mut at = Position { pc: caller.pc, sp: caller.sp, bp_at: None };
         self.guard.begin_walk(at.sp);
         self.frames.clear();
+        self.places.clear();
         for _ in 0..MAX_STEPS {
-            let rule = self.rules.at(at.pc.wrapping_sub(1), journal)?;
+            let address = at.pc.wrapping_sub(1);
+            let rule = self.rules.at(address, journal)?;
             if rule.frame() != HIDDEN_FRAME {
                 self.frames.push(rule.frame())?;
+                if UNTIL {
+                    self.places.push(Place { address, sp: at.sp })?;
+                    if stop.contains(&address) {
+                        return Some(Outcome::Repeatable);
+                    }
+                }
             }
             match self.step::<LEARN>(rule, &mut at, caller) {
                 Err(Halt::ByRule) => return self.stop_at(rule, at.sp),
@@ -230,6 +272,45 @@ impl Walker {
             (ending, None) => !matches!(ending, Ending::Lost { .. }),
         };
         if is_whole { Some(()) } else { frames.push(CUT_FRAME) }
+    }
+
+    /// Returns `false` where a signal's frame comes before `stop`.
+    #[cold]
+    #[inline(never)]
+    fn with_all_registers_until(&mut self, stop: &Range<usize>, journal: &mut Journal) -> Option<bool> {
+        let Self { guard, places, .. } = self;
+        places.clear();
+        let (mut is_in_handler, mut has_stopped, mut last_sp) = (false, false, 0);
+        let (_, last) = trace_to_last(guard, &mut |frame| {
+            (is_in_handler, has_stopped, last_sp) =
+                (frame.is_signal, stop.contains(&frame.address), frame.caller_sp);
+            let is_kept =
+                frame.is_recorder || places.push(Place { address: frame.address, sp: frame.sp }).is_some();
+            if is_kept && !is_in_handler && !has_stopped {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
+        if is_in_handler {
+            return Some(false);
+        }
+        let mut is_whole = has_stopped;
+        if let Some(address) = last {
+            let rule = self.rules.at(address, journal)?;
+            is_whole = rule.is(Step::End);
+            if rule.frame() != HIDDEN_FRAME {
+                self.places.push(Place { address, sp: last_sp })?;
+            }
+        }
+        self.frames.clear();
+        for place in self.places.iter() {
+            self.frames.push(self.rules.at(place.address, journal)?.frame())?;
+        }
+        if !is_whole {
+            self.frames.push(CUT_FRAME)?;
+        }
+        Some(true)
     }
 
     pub(super) fn forget_code(&mut self) {

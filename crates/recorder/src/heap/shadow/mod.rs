@@ -87,6 +87,12 @@ impl Shadow {
         place.read()
     }
 
+    /// The same for a block of [`Self::put_spaced`].
+    #[inline(always)]
+    pub(super) fn find_spaced_quickly(&self, address: usize) -> Option<Found<'_>> {
+        self.paged.find_quickly(address)
+    }
+
     /// `None` for a block that was not counted: it is inherited, or older than the hooks.
     #[inline(always)]
     pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {

@@ -1,0 +1,169 @@
+//! Counts what `PyMem_Malloc` and `PyObject_Malloc` serve, by wrapping their allocators.
+//!
+//! What those get from `malloc` or `mmap` meanwhile is not counted again. Only the functions are replaced, and
+//! the context stays, so a thread that sees half of the change still makes a sound call.
+
+use core::mem::transmute;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::interpreter::{self, Interpreter};
+use crate::arch::{Caller, Entry};
+use crate::heap::{self, Request, Resized};
+use crate::journal::Journal;
+use crate::unwind::{Site, Stacks};
+
+/// mimalloc's. pymalloc's is 16, but it passes some requests on to `malloc`.
+const SPACING: usize = 8;
+
+/// `PyMemAllocatorDomain`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) enum Domain {
+    Raw,
+    Memory,
+    Object,
+}
+
+/// `PyMemAllocatorEx`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Allocator {
+    pub(super) context: usize,
+    pub(super) malloc: usize,
+    pub(super) calloc: usize,
+    pub(super) realloc: usize,
+    pub(super) free: usize,
+}
+
+/// The functions that one domain had.
+struct Real {
+    malloc: AtomicUsize,
+    calloc: AtomicUsize,
+    realloc: AtomicUsize,
+    free: AtomicUsize,
+}
+
+type OfTwo = extern "C" fn(usize, usize) -> usize;
+type OfThree = extern "C" fn(usize, usize, usize) -> usize;
+
+macro_rules! wrappers {
+    ($module:ident, $domain:expr) => {
+        mod $module {
+            use super::*;
+
+            static REAL: Real = Real::new();
+
+            entry!(unexported malloc, 2, on_malloc);
+            entry!(unexported calloc, 3, on_calloc);
+            entry!(unexported realloc, 3, on_realloc);
+
+            extern "C" fn on_malloc(context: usize, size: usize, entry: Entry) -> usize {
+                REAL.malloc(context, size, entry.caller())
+            }
+
+            extern "C" fn on_calloc(context: usize, count: usize, each: usize, entry: Entry) -> usize {
+                REAL.calloc(context, count, each, entry.caller())
+            }
+
+            extern "C" fn on_realloc(context: usize, old: usize, size: usize, entry: Entry) -> usize {
+                REAL.realloc(context, old, size, entry.caller())
+            }
+
+            extern "C" fn free(context: usize, address: usize) {
+                REAL.free(context, address);
+            }
+
+            pub(super) fn wrap(interpreter: &Interpreter) {
+                let [malloc, calloc, realloc] = [malloc, calloc, realloc].map(|stub| stub as usize);
+                let free = free as *const () as usize;
+                REAL.replace($domain, Allocator { context: 0, malloc, calloc, realloc, free }, interpreter);
+            }
+        }
+    };
+}
+
+wrappers!(memory, Domain::Memory);
+wrappers!(object, Domain::Object);
+
+/// The wrappers must not be in place already, at whatever depth.
+pub(super) fn wrap(interpreter: &Interpreter) {
+    memory::wrap(interpreter);
+    object::wrap(interpreter);
+}
+
+/// The interpreter is asked for the thread at once, since that may allocate, and so must not run inside a lane.
+#[inline(always)]
+fn site_of(caller: Caller) -> impl FnOnce(&mut Stacks, &mut Journal) -> Option<NonNull<Site>> {
+    let python = interpreter::get().map(|python| (python, python.active_thread()));
+    move |stacks, journal| {
+        let (python, thread) = python?;
+        stacks.object_site(python, thread, caller, journal)
+    }
+}
+
+impl Real {
+    const fn new() -> Self {
+        let [malloc, calloc, realloc, free] = [const { AtomicUsize::new(0) }; 4];
+        Self { malloc, calloc, realloc, free }
+    }
+
+    fn replace(&self, domain: Domain, wrappers: Allocator, interpreter: &Interpreter) {
+        let mut real = Allocator::default();
+        (interpreter.api.get_allocator)(domain, &mut real);
+        self.malloc.store(real.malloc, Release);
+        self.calloc.store(real.calloc, Release);
+        self.realloc.store(real.realloc, Release);
+        self.free.store(real.free, Release);
+        (interpreter.api.set_allocator)(domain, &Allocator { context: real.context, ..wrappers });
+    }
+
+    #[inline(always)]
+    fn malloc(&self, context: usize, size: usize, caller: Caller) -> usize {
+        // SAFETY: the interpreter's own function, stored before the wrapper took its place.
+        let real = move || unsafe { transmute::<usize, OfTwo>(self.malloc.load(Relaxed))(context, size) };
+        Request { size, spacing: SPACING, caller }.allocate(site_of(caller), real)
+    }
+
+    #[inline(always)]
+    fn calloc(&self, context: usize, count: usize, each: usize, caller: Caller) -> usize {
+        // SAFETY: as above. It fails where the product wraps.
+        let real =
+            move || unsafe { transmute::<usize, OfThree>(self.calloc.load(Relaxed))(context, count, each) };
+        Request { size: count.wrapping_mul(each), spacing: SPACING, caller }.allocate(site_of(caller), real)
+    }
+
+    #[inline(always)]
+    fn realloc(&self, context: usize, old: usize, size: usize, caller: Caller) -> usize {
+        // SAFETY: as above.
+        let real =
+            move || unsafe { transmute::<usize, OfThree>(self.realloc.load(Relaxed))(context, old, size) };
+        // Unlike C's, it frees nothing for a size of 0.
+        Request { size, spacing: SPACING, caller }.resize(old, site_of(caller), || match real() {
+            0 => Resized::Failed,
+            address => Resized::To(address),
+        })
+    }
+
+    #[inline(always)]
+    fn free(&self, context: usize, address: usize) {
+        if heap::try_release_spaced(address) {
+            self.pass_free_on(context, address)
+        } else {
+            self.free_slowly(context, address)
+        }
+    }
+
+    #[inline(never)]
+    fn free_slowly(&self, context: usize, address: usize) {
+        heap::release(address);
+        self.pass_free_on(context, address);
+    }
+
+    #[inline(always)]
+    fn pass_free_on(&self, context: usize, address: usize) {
+        // SAFETY: as above.
+        unsafe { transmute::<usize, extern "C" fn(usize, usize)>(self.free.load(Relaxed))(context, address) }
+    }
+}
