@@ -22,8 +22,9 @@ def memory(programs: Programs, args: Namespace, out: Output) -> None:
     out.table("Workload", "Plain, MiB", "Recorded, MiB", "Growth", "Collector, MiB")
     workloads = programs.workloads()
     for name in args.names or workloads:
-        plain = measure_memory(programs, [], workloads[name].command, args.runs).program
-        recorded, collector = measure_memory(programs, programs.record(), workloads[name].command, args.runs)
+        command, wrapper = workloads[name].command, programs.record(*workloads[name].flags)
+        plain = measure_memory(programs, [], command, args.runs).program
+        recorded, collector = measure_memory(programs, wrapper, command, args.runs)
         growth = f"{recorded / plain - 1:+.0%}"
         out.target(name != "containers" or recorded <= 1.15 * plain + 8 * MIB, f"{name} grows {growth}")
         out.target(collector < 100 * MIB, f"collector on {name} {collector / MIB:.0f} MiB")

@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     command: Command
     slowdown: float  # target: at most this many times the plain run's wall time
     smaller: float  # target: at least this many times smaller than heaptrack's file; 0 for none
+    flags: tuple[str, ...] = ()  # of `heaplapse record`
 
 
 class Programs:
@@ -37,8 +38,8 @@ class Programs:
     def record(self, *flags: str) -> Command:
         return [self.heaplapse, "record", "-o", "out.lapse", *flags, "--"]
 
-    def profilers(self) -> dict[str, Command]:
-        return {"heaplapse": self.record(), **PEERS}
+    def profilers(self, *flags: str) -> dict[str, Command]:
+        return {"heaplapse": self.record(*flags), **PEERS}
 
     def count(self, full: float) -> int:
         return max(1, round(full * self.scale))
@@ -61,7 +62,7 @@ class Programs:
         blocks = f"count={self.count(5_000_000 * share)}"
         spawn = f"i=0; while [ $i -lt {self.count(2000 * share)} ]; do /bin/true; i=$((i+1)); done"
         return {
-            "python": Workload(["/usr/bin/python3", f"{SOURCES}/python_work.py", rounds], 1.30, 8),
+            "python": Workload(["/usr/bin/python3", f"{SOURCES}/python_work.py", rounds], 1.30, 8, ("--python", "off")),
             "sqlite": Workload(["sqlite3", ":memory:", *scripts], 1.12, 15),
             "perl": Workload(["perl", f"{SOURCES}/perl_work.pl", rounds], 1.15, 8),
             "cc1plus": Workload([cc1plus, *compile_flags, f"{SOURCES}/templates.cpp"], 1.30, 5),

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import footprint
+import interpreter
 import speed
 from measure import Failure
 from output import Output, machine
@@ -19,6 +20,7 @@ BENCHMARKS = {
     speed.peers: 5,
     speed.threads: 5,
     speed.reading: 3,
+    interpreter.python: 5,
     footprint.memory: 1,
     footprint.idle: 1,
     footprint.scaling: 3,
@@ -38,10 +40,14 @@ def arguments() -> argparse.Namespace:
         command.add_argument("--scale", type=float, default=1, help="multiplies the work; targets are for 1")
         if benchmark in (speed.targets, speed.modes, speed.peers, speed.reading, footprint.memory):
             command.add_argument("names", nargs="*", metavar="workload", help="only these workloads")
-        if benchmark in (speed.targets, speed.peers, speed.threads):
+        if benchmark in (speed.targets, speed.peers, speed.threads, interpreter.python):
             command.add_argument(
                 "--peer-runs", type=int, default=1, help="runs of other profilers; 0 for none"
             )
+        if benchmark is interpreter.python:
+            command.add_argument("--interpreter", default="python3", help="with pandas, sympy and memray")
+            parts = [*interpreter.jobs(1), "memory"]
+            command.add_argument("--only", dest="jobs", action="append", choices=parts, help="repeatable")
         if benchmark is speed.threads:
             command.add_argument(
                 "--plot", type=Path, default=Path("threads.svg"), help="default: threads.svg"

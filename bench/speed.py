@@ -26,9 +26,9 @@ def targets(programs: Programs, args: Namespace, out: Output) -> None:
     workloads = programs.workloads()
     for name in args.names or workloads:
         workload = workloads[name]
-        measured = pairs(programs.record(), workload.command, args.runs)
+        measured = pairs(programs.record(*workload.flags), workload.command, args.runs)
         if 0 < median(measured).wall - workload.slowdown <= NOISE:
-            measured += pairs(programs.record(), workload.command, 2 * args.runs)
+            measured += pairs(programs.record(*workload.flags), workload.command, 2 * args.runs)
         ours = median(measured)
         slowdowns.append(ours.wall)
         out.target(ours.wall <= workload.slowdown, f"{name} {ours.wall:.2f}x")
@@ -48,15 +48,16 @@ def modes(programs: Programs, args: Namespace, out: Output) -> None:
     names = ("stacks", "sizes", "counts")
     out.table("Workload", *names)
     for name in args.names or ("python", "deep", "churn-1", "churn-8"):
-        command = programs.workloads()[name].command
-        walls = [median(pairs(programs.record("--mode", mode), command, args.runs)).wall for mode in names]
+        workload = programs.workloads()[name]
+        wrappers = [programs.record("--mode", mode, *workload.flags) for mode in names]
+        walls = [median(pairs(wrapper, workload.command, args.runs)).wall for wrapper in wrappers]
         out.target(not name.startswith("churn") or walls[-1] <= 1.25, f"counts on {name} {walls[-1]:.2f}x")
         out.row(name, *(f"{wall:.2f}x" for wall in walls))
 
 
-def slowdown_by_profiler(programs: Programs, args: Namespace, command: Command) -> dict[str, float]:
+def slowdown_by_profiler(programs: Programs, args: Namespace, command: Command, *flags: str) -> dict[str, float]:
     runs = {name: args.peer_runs if name in PEERS else args.runs for name in programs.profilers()}
-    wrappers = programs.profilers().items()
+    wrappers = programs.profilers(*flags).items()
     return {
         name: median(pairs(wrapper, command, runs[name])).wall for name, wrapper in wrappers if runs[name]
     }
@@ -70,7 +71,8 @@ def peers(programs: Programs, args: Namespace, out: Output) -> None:
     """slowdown beside heaptrack, massif and gperftools, on a fifth of the work"""
     out.table("Workload", *profiler_names(args))
     for name in args.names or ("python", "sqlite", "perl", "containers", "churn-1"):
-        walls = slowdown_by_profiler(programs, args, programs.workloads(SHORT)[name].command)
+        workload = programs.workloads(SHORT)[name]
+        walls = slowdown_by_profiler(programs, args, workload.command, *workload.flags)
         out.row(name, *(f"{wall:.2f}x" for wall in walls.values()))
 
 
@@ -91,14 +93,14 @@ def reading(programs: Programs, args: Namespace, out: Output) -> None:
     """the time of `report` against that of heaptrack_print"""
     out.table("Workload", "report, s", "heaptrack_print, s", "Faster (target)")
     for name in args.names or ("python", "cc1plus"):
-        seconds = []
+        seconds, workload = [], programs.workloads()[name]
         readers = [
-            (programs.record(), [programs.heaplapse, "report"]),
+            (programs.record(*workload.flags), [programs.heaplapse, "report"]),
             (PEERS["heaptrack"], ["heaptrack_print"]),
         ]
         for wrapper, reader in readers:
             with tempfile.TemporaryDirectory() as folder:
-                command = wrapper + programs.workloads()[name].command
+                command = wrapper + workload.command
                 finish(start(command, folder), command)
                 [file] = Path(folder).iterdir()
                 seconds.append(median([cost([*reader, str(file)]) for _ in range(args.runs)]).wall)

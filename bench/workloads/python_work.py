@@ -1,5 +1,4 @@
-# CPython doing json, dict and regex work. Run with PYTHONMALLOC=malloc PYTHONHASHSEED=0 so
-# every object goes through malloc. Usage: python3 python_work.py [scale]
+# CPython doing json, dict and regex work. Usage: python3 python_work.py [scale]
 import json
 import re
 import sys
