@@ -86,7 +86,7 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
         flag::FORKED_IN_HOOK => Some((
             Kind::Limit,
             format!(
-                "a signal handler of {name} forked while the recorder was counting a call. What the child did before it left that handler was not counted"
+                "a signal handler of {name} forked while the recorder was counting a call. Some or all of what the child did was not counted"
             ),
         )),
         flag::OVERRUN => Some((
