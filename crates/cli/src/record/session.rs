@@ -49,6 +49,7 @@ pub(crate) enum Descriptors {
 
 /// Must be called on the process's first thread, to which the kernel gives orphans.
 pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Finished, Failure> {
+    system::map_large_blocks();
     let launch = Launch::find(&settings.command)?;
     let mut options = settings.options.clone();
     // Some go into the file's name, so they are masked here already.

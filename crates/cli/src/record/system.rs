@@ -198,6 +198,17 @@ pub(super) fn spawn(
     Ok(Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))))
 }
 
+/// Gives large blocks mappings of their own. Left to itself, glibc moves blocks of up to 32 MiB into its
+/// heap, where each of the collector's tables leaves a resident hole as it doubles.
+pub(super) fn map_large_blocks() {
+    const LARGE: i32 = 4 << 20;
+    // SAFETY: these only tune the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * LARGE);
+    }
+}
+
 /// Closes a descriptor that was inherited, and that nothing in this process owns.
 pub(super) fn close_inherited(descriptor: RawFd) {
     // SAFETY: everything that this process opens itself is close-on-exec.
