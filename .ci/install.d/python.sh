@@ -13,3 +13,8 @@ for version in 3.8 3.9 3.10 3.11 3.12 3.13 3.13t 3.14 3.14t; do
     [ -x "$HEAPLAPSE_PYTHONS/$version/bin/python" ] ||
         micromamba create -q -y --no-pyc -p "$HEAPLAPSE_PYTHONS/$version" -c conda-forge "${packages[@]}"
 done
+
+if [ ! -x "$HEAPLAPSE_PYTHONS/packages/bin/gunicorn" ]; then
+    python3 -m venv "$HEAPLAPSE_PYTHONS/packages"
+    "$HEAPLAPSE_PYTHONS/packages/bin/pip" install -q flask gunicorn pandas
+fi

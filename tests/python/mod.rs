@@ -1,6 +1,7 @@
 //! Python's frames and objects, on real interpreters of each version.
 
 mod modes;
+mod reading;
 mod stacks;
 mod unharmed;
 

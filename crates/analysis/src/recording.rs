@@ -62,6 +62,7 @@ pub(crate) struct Defined {
     endpoints: Vec<Endpoint>,
     pub(crate) modules: Vec<Module>,
     pub(crate) languages: Vec<Option<Language>>,
+    has_python: bool,
     pub(crate) locations: Vec<Location>,
     pub(crate) names: Vec<Vec<Symbol>>,
     /// Stack `n` is at `n - 1`.
@@ -166,6 +167,7 @@ impl Recording {
             defined.languages.resize(defined.modules.len(), None);
             for row in self.store.extras().all::<ModuleLanguage>() {
                 defined.languages[row.module.index()] = Some(row.language);
+                defined.has_python |= row.language == Language::Python;
             }
             for thread in &mut defined.threads {
                 thread.end_ns = thread.end_ns.or(defined.processes[thread.process.index()].end_ns);
@@ -247,6 +249,11 @@ impl Recording {
     /// `None` for a module of native code.
     pub fn language_of(&self, module: ModuleId) -> Option<Language> {
         self.defined.languages[module.index()]
+    }
+
+    /// Whether any stack has a Python frame.
+    pub fn has_python(&self) -> bool {
+        self.defined.has_python
     }
 
     /// The extras that belong to no interval, such as what was counted.

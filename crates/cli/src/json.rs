@@ -2,9 +2,8 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::{Figures, Frame, Io, Listing, Metric, Recording, Unit, text};
-use heaplapse_format::extras::Language;
-use heaplapse_format::{Exit, Location};
+use heaplapse_analysis::{Figures, Frame, Io, Listing, Metric, Unit, text};
+use heaplapse_format::Exit;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Number, Value};
@@ -134,23 +133,11 @@ impl Serialize for ExitJson {
     }
 }
 
-pub(crate) struct FrameJson<'a> {
-    frame: Frame<'a>,
-    language: Option<Language>,
-}
-
-impl<'a> FrameJson<'a> {
-    pub(crate) fn new(frame: Frame<'a>, recording: &Recording) -> Self {
-        let Location::Code { module, .. } = frame.location else {
-            return Self { frame, language: None };
-        };
-        Self { frame, language: recording.language_of(module) }
-    }
-}
+pub(crate) struct FrameJson<'a>(pub(crate) Frame<'a>);
 
 impl Serialize for FrameJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { frame, language } = self;
+        let Self(frame) = self;
         let mut map = serializer.serialize_map(None)?;
         // A frame outside every module is a mark, such as `[cut]`, and its name says which.
         let function = (frame.function.is_some() || frame.module.is_none()).then(|| frame.name());
@@ -158,10 +145,10 @@ impl Serialize for FrameJson<'_> {
         map.serialize_entry("file", &frame.file)?;
         map.serialize_entry("line", &frame.line)?;
         map.serialize_entry("module", &frame.module.map(|module| &module.path))?;
-        if let Some(language) = language {
+        if let Some(language) = frame.language() {
             map.serialize_entry("language", language.name())?;
         }
-        if let (None, Location::Code { address, .. }) = (function, frame.location) {
+        if let (None, Some(address)) = (function, frame.address()) {
             map.serialize_entry("address", &format_args!("{address:#x}"))?;
         }
         map.end()

@@ -112,9 +112,8 @@ impl Collector {
             sink: Sink::new(options, clock, records),
             flush_ns: FLUSH_EVERY_NS,
         };
-        if options.python.counts_objects() {
-            collector.sink.records.add_extra(Counted::new(Counting::PythonObjects, Max(false), Max(false)));
-        }
+        let is_off = !options.python.counts_objects();
+        collector.sink.records.add_extra(Counted::new(Counting::PythonObjects, Max(false), Max(is_off)));
         if program.obstacle.is_some() {
             collector.with_tree(Tree::begin_first_unseen);
         }

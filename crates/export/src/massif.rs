@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use heaplapse_analysis::{Frame, Memory, Scope, text};
-use heaplapse_format::{Location, StackId};
+use heaplapse_format::StackId;
 
 use crate::call_tree::{CallTree, Detail};
 use crate::{Export, Result};
@@ -144,7 +144,7 @@ fn write_tree(out: &mut dyn Write, tree: &CallTree, total: u64, holders: Holders
 }
 
 fn describe(frame: &Frame) -> String {
-    let address = if let Location::Code { address, .. } = frame.location { address } else { 0 };
+    let address = frame.address().unwrap_or(0);
     let place = match (frame.file, frame.module) {
         (Some(_), _) => format!(" ({})", frame.place()),
         (None, Some(module)) => format!(" (in {})", module.path),

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use heaplapse_analysis::Listing;
-use heaplapse_analysis::diff::Rule;
+use heaplapse_analysis::diff::{Mismatch, Rule};
 
 use crate::math::sample::{RUNS_FOR_MEAN, Sample};
 use crate::math::{Estimate, RunsNeeded};
 use crate::metric::Metric;
-use crate::run::Run;
+use crate::run::{self, Run};
 use crate::{Error, Runs, grouping, words};
 
 /// The answer of `heaplapse diff` for two folders.
@@ -27,6 +27,7 @@ pub struct Comparison<'a> {
 pub(crate) struct Pair<'a> {
     pub(crate) key: String,
     pub(crate) runs: [Vec<&'a Run>; 2],
+    pub(crate) mismatch: Mismatch,
     pub(crate) changes: Vec<Change>,
     /// One for each rule.
     pub(crate) verdicts: Vec<Verdict>,
@@ -85,7 +86,10 @@ impl<'a> Comparison<'a> {
         };
         let runs = [counted("old", old)?, counted("new", new)?];
         let (pairs, lone) = pair_up(&runs, &mut notes);
-        let pairs = pairs.into_iter().map(|runs| Pair::new(runs, rules)).collect::<Result<_, _>>()?;
+        let pairs: Vec<_> = pairs.into_iter().map(|runs| Pair::new(runs, rules)).collect::<Result<_, _>>()?;
+        for Pair { key, mismatch, .. } in &pairs {
+            notes.extend(mismatch.note().map(|note| format!("{key}: {note} {}.", mismatch.remedy())));
+        }
         let newcomers =
             lone.iter().map(|runs| Newcomer::new(runs, rules, &mut notes)).collect::<Result<_, _>>()?;
         let comparison = Self { pairs, newcomers, runs, rules, notes };
@@ -222,13 +226,19 @@ impl<'a> Pair<'a> {
             let (old, new) = (sample(&runs[0], total)?, sample(&runs[1], total)?);
             Some(Change { total, old: old.mean(), new: new.mean(), change: new.change_from(&old) })
         };
-        let changes: Vec<Change> = Metric::listed(Listing::Diff).filter_map(change).collect();
+        let mismatch = run::mismatch(&runs[0], &runs[1]);
+        let mut changes: Vec<Change> = Metric::listed(Listing::Diff).filter_map(change).collect();
         let verdict = |rule: &Rule| {
             let fail = |cause: String| Error(format!("cannot judge '{rule}' for {key}: {cause}"));
             let change = changes.iter().find(|change| change.total == rule.metric());
             let change =
                 change.ok_or_else(|| fail(format!("{} was not measured in both", rule.metric().key())))?;
-            change.judge(rule).map_err(|RunsNeeded(needed)| {
+            let verdict = change.judge(rule);
+            if let Some(doubt) = mismatch.doubt(rule, verdict.is_ok_and(|verdict| verdict == Verdict::Broken))
+            {
+                return Err(fail(doubt));
+            }
+            verdict.map_err(|RunsNeeded(needed)| {
                 let [old, new] = [0, 1].map(|side| sample(&runs[side], rule.metric()).map_or(0, |s| s.len()));
                 fail(format!(
                     "telling a change from noise needs {needed} runs in each folder, not {old} and {new}"
@@ -236,7 +246,8 @@ impl<'a> Pair<'a> {
             })
         };
         let verdicts = rules.iter().map(verdict).collect::<Result<_, _>>()?;
-        Ok(Self { key, runs, changes, verdicts })
+        changes.retain(|change| !mismatch.spoils(change.total));
+        Ok(Self { key, runs, mismatch, changes, verdicts })
     }
 
     /// The runs nearest to the median of the first broken rule's total, or else of the peak.

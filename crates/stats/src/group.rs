@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heaplapse_analysis::diff::Mismatch;
+
 use crate::advice::{Advice, RUNS_FOR_ADVICE};
 use crate::axis::Axis;
 use crate::math::outliers::RUNS_FOR_OUTLIERS;
 use crate::math::scaling::SIZES_FOR_FIT;
 use crate::math::trend::RUNS_FOR_DRIFT;
 use crate::metric::{self, Metric, Rounded, three_digits};
-use crate::run::Run;
+use crate::run::{self, Run};
 use crate::series::{Judged, Series};
 use crate::{Options, select, words};
 
@@ -43,12 +45,13 @@ impl<'a> Group<'a> {
         let count_all = select::is_about_exit(options);
         let (runs, failed): (Vec<&Run>, _) =
             all.into_iter().partition(|run| count_all || run.failure().is_none());
-        let series: Vec<Series> =
-            metric::all().filter_map(|metric| Series::new(metric, &runs, axis)).collect();
+        let mismatch = run::mismatch(&runs, &[]);
+        let comparable = metric::all().filter(|metric| !mismatch.spoils(*metric));
+        let series: Vec<Series> = comparable.filter_map(|metric| Series::new(metric, &runs, axis)).collect();
         let outliers = outliers(&series);
         let mut group = Self { key, runs, failed, cost_s, series, outliers, advice: None, notes: Vec::new() };
         group.advice = Advice::new(&group, axis, options);
-        group.notes = group.notes(axis, options);
+        group.notes = group.notes(axis, options, &mismatch);
         group
     }
 
@@ -56,11 +59,14 @@ impl<'a> Group<'a> {
         self.series.iter().find(|series| series.metric == metric)
     }
 
-    fn notes(&self, axis: Option<&Axis>, options: &Options) -> Vec<String> {
+    fn notes(&self, axis: Option<&Axis>, options: &Options, mismatch: &Mismatch) -> Vec<String> {
         if self.runs.is_empty() {
             return vec!["No run succeeded. Add --where exit=failed to describe the failed ones.".into()];
         }
         let mut notes = Vec::new();
+        if let Some(note) = mismatch.note() {
+            notes.push(format!("{note} Use --since or --where to keep to runs that were recorded alike."));
+        }
         let needed = RUNS_FOR_ADVICE.max(RUNS_FOR_DRIFT).max(RUNS_FOR_OUTLIERS);
         if self.runs.len() < needed {
             let more = needed - self.runs.len();
@@ -69,6 +75,7 @@ impl<'a> Group<'a> {
             ));
         }
         let missing = metric::all()
+            .filter(|&m| !mismatch.spoils(m))
             .filter(|&m| !metric::needs_scheduler(m) && !metric::is_ratio(m) && self.series(m).is_none());
         let missing = words::list(missing.map(metric::in_words), metric::all().count());
         if !missing.is_empty() {

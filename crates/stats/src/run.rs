@@ -1,8 +1,10 @@
 //! One run as the statistics see it, and reading many of them.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use heaplapse_analysis::{text, units};
+use heaplapse_analysis::diff::{Coverage, Mismatch, Sides};
+use heaplapse_analysis::{Recording, text, units};
 use heaplapse_format::{Exit, Labels, Summary};
 
 use crate::metric::{self, Metric};
@@ -11,9 +13,34 @@ use crate::{Error, words};
 pub(crate) struct Run {
     pub(crate) file: PathBuf,
     pub(crate) summary: Summary,
+    stated: Coverage,
+    /// It takes reading the whole file.
+    found: OnceLock<Coverage>,
+}
+
+/// How the runs differ in what they counted. `new` may be empty.
+pub(crate) fn mismatch(old: &[&Run], new: &[&Run]) -> Mismatch {
+    let is_in_doubt = Coverage::are_in_doubt(old.iter().chain(new).map(|run| &run.stated));
+    let [old, new] =
+        [old, new].map(|runs| runs.iter().map(|run| run.coverage(is_in_doubt)).collect::<Vec<_>>());
+    Mismatch::between(Sides { old: &old, new: &new })
 }
 
 impl Run {
+    pub(crate) fn new(file: PathBuf, summary: Summary, stated: Coverage) -> Self {
+        Self { file, summary, stated, found: OnceLock::new() }
+    }
+
+    fn coverage(&self, is_in_doubt: bool) -> &Coverage {
+        if !is_in_doubt || self.stated.is_settled() {
+            return &self.stated;
+        }
+        self.found.get_or_init(|| {
+            let found = Recording::open(&self.file).and_then(|recording| Coverage::found_in(&recording));
+            found.unwrap_or_else(|_| self.stated.clone())
+        })
+    }
+
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
         metric.value(&(&self.summary).into())
     }
@@ -107,16 +134,17 @@ impl Runs {
     pub fn read(files: impl IntoIterator<Item = PathBuf>, mut warnings: Vec<String>) -> Result<Self, Error> {
         let mut all = Vec::new();
         for file in files {
-            match heaplapse_format::read_summary(&file) {
+            match heaplapse_format::read_summary_with_extras(&file) {
                 // The header's labels describe the run. Those of its processes would only take up memory.
-                Ok(summary) => {
+                Ok((summary, extras)) => {
                     if !summary.complete {
                         warnings.push(format!(
                             "{} is cut short or damaged, and has only its sound part",
                             file.display()
                         ));
                     }
-                    all.push(Run { file, summary: Summary { process_labels: Labels::new(), ..summary } })
+                    let summary = Summary { process_labels: Labels::new(), ..summary };
+                    all.push(Run::new(file, summary, Coverage::stated(&extras)));
                 }
                 Err(error) => warnings.push(format!("{} was skipped: {error}", file.display())),
             }

@@ -8,7 +8,7 @@ use heaplapse_format::{Labels, Location, LocationId, ModuleId, ProcessId, StackI
 use crate::state::State;
 
 type ProcessKey = (String, u32, Labels, Vec<String>);
-/// The module's build id, or else its path, and the location without the module's id.
+/// The module's build id, or else its path, and the location without the module's id. Other frames go by name.
 type LocationKey = (Vec<u8>, Location);
 
 /// The choices by what they are.
@@ -73,12 +73,13 @@ fn thread_key(recording: &Recording, id: ThreadId) -> (ProcessKey, u32) {
 }
 
 fn location_key(recording: &Recording, id: LocationId) -> LocationKey {
-    match recording.frames_at(id).next().map(|frame| (frame.module, frame.location)) {
-        Some((Some(module), Location::Code { address, .. })) => {
+    let Some(frame) = recording.frames_at(id).next() else { return (Vec::new(), Location::Cut) };
+    match (frame.module, frame.address()) {
+        (Some(module), Some(address)) => {
             let name = if module.build_id.is_empty() { module.path.as_bytes() } else { &module.build_id };
             (name.into(), Location::Code { module: ModuleId(0), address })
         }
-        other => (Vec::new(), other.map_or(Location::Cut, |(_, location)| location)),
+        _ => (format!("{} {}", frame.name(), frame.place()).into(), Location::Cut),
     }
 }
 

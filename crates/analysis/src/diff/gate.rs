@@ -21,12 +21,19 @@ pub struct Verdict {
 impl Diff {
     /// A rule on something that is not known is an error, since it must never pass unseen.
     pub fn check(&self, rule: &Rule) -> Result<Verdict, RuleError> {
-        let Sides { old, new } = self.total(rule.metric());
+        let Sides { old, new } = if self.mismatch.is_empty() {
+            self.total(rule.metric())
+        } else {
+            self.others.map(|others| rule.metric().value(&others.figures))
+        };
         let unknown =
             |side| RuleError(format!("the {side} recording did not measure {}", rule.metric().key()));
         let total = new.ok_or_else(|| unknown("new"))?;
         let old = if rule.is_relative() { old.ok_or_else(|| unknown("old"))? } else { 0.0 };
         let broken = rule.is_broken(old, total);
+        if let Some(doubt) = self.mismatch.doubt(rule, broken) {
+            return Err(RuleError(doubt));
+        }
         // A total that is too high halfway through a run is too high.
         if let Some(doubt) = self.doubt(rule).filter(|_| !(broken && rule.is_upper_limit())) {
             return Err(RuleError(doubt));

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use heaplapse_format::{Location, LocationId};
+use heaplapse_format::{LocationId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{bare_function, lasting_function, lasting_module};
+use super::outline::Outlines;
 use super::pairing::{Candidate, Step, Work};
-use crate::{Frame, Recording, Site};
+use crate::{Frame, Recording, Site, text};
 
 #[derive(PartialEq, Eq, Hash)]
 enum Term<'a> {
@@ -15,6 +16,8 @@ enum Term<'a> {
     Address(&'a [u8], u64),
     Function(Cow<'a, str>),
     Module(&'a str),
+    /// A function, and the name of its file.
+    Python(&'a str, &'a str),
 }
 
 /// Numbers the terms of both recordings alike.
@@ -28,24 +31,39 @@ impl<'a> Identities<'a> {
         Self { shared_builds: shared_builds(old, new), terms: FxHashMap::default() }
     }
 
-    pub(super) fn describe(&mut self, recording: &'a Recording, sites: &[Site]) -> Vec<Candidate> {
+    /// With each comes the stack that it was known by, which for a Python site is a part of the whole.
+    pub(super) fn describe(
+        &mut self,
+        recording: &'a Recording,
+        sites: &[Site],
+    ) -> (Vec<Candidate>, Vec<StackId>) {
+        let mut outlines = Outlines::default();
         let mut known: FxHashMap<LocationId, Vec<(Step, u64)>> = FxHashMap::default();
         let describe = |site: &Site| {
             let mut steps = Vec::new();
-            for id in recording.locations_of(site.stack) {
+            let mut add = |(id, line_from): (LocationId, LocationId)| {
                 steps.extend_from_slice(known.entry(id).or_insert_with(|| self.steps(recording, id)));
-            }
+                if line_from != id
+                    && let Some(line) = recording.frames_at(line_from).find_map(|frame| frame.line)
+                    && let Some((_, place)) = steps.last_mut()
+                {
+                    *place = line.into();
+                }
+            };
+            let stack = if let Some(outline) = outlines.of(recording, site.stack) {
+                outline.locations.into_iter().for_each(add);
+                outline.stack
+            } else {
+                recording.locations_of(site.stack).for_each(|id| add((id, id)));
+                site.stack
+            };
             let (path, place) = steps.into_iter().rev().unzip();
             let crate::Counters { allocations, allocated_bytes, frees, leaked_bytes, peak_bytes, .. } =
                 site.counters;
-            Candidate {
-                path,
-                place,
-                work: Work { allocations, allocated_bytes, frees, leaked_bytes },
-                peak_bytes,
-            }
+            let work = Work { allocations, allocated_bytes, frees, leaked_bytes };
+            (Candidate { path, place, work, peak_bytes }, stack)
         };
-        sites.iter().map(describe).collect()
+        sites.iter().map(describe).unzip()
     }
 
     /// For each number so far, one that all spellings of its function share.
@@ -53,9 +71,13 @@ impl<'a> Identities<'a> {
         let mut numbers: Vec<u32> = (0..self.terms.len() as u32).collect();
         let mut known = FxHashMap::default();
         for (term, &number) in &self.terms {
-            if let Term::Function(name) = term {
-                numbers[number as usize] = *known.entry(bare_function(name)).or_insert(number);
-            }
+            let bare = match term {
+                Term::Function(name) => bare_function(name),
+                // Before 3.11 a function's name lacks its class.
+                Term::Python(name, _) => name.rsplit('.').next().unwrap_or(name).to_owned(),
+                Term::Address(..) | Term::Module(_) => continue,
+            };
+            numbers[number as usize] = *known.entry(bare).or_insert(number);
         }
         numbers
     }
@@ -68,6 +90,9 @@ impl<'a> Identities<'a> {
                 return vec![(Step::Known(self.number(Term::Address(build, address))), 0)];
             }
             let step = match (frame.function, frame.module) {
+                (Some(function), _) if frame.is_python() => {
+                    Step::Known(self.number(Term::Python(function, frame.file.map_or("", text::file_name))))
+                }
                 (Some(function), _) => Step::Known(self.number(Term::Function(lasting_function(function)))),
                 (None, Some(module)) => {
                     Step::Unnamed(self.number(Term::Module(lasting_module(&module.path))))
@@ -86,8 +111,7 @@ impl<'a> Identities<'a> {
 }
 
 fn address_of<'a>(frame: &Frame<'a>) -> Option<(&'a [u8], u64)> {
-    let Location::Code { address, .. } = frame.location else { return None };
-    Some((&frame.module?.build_id, address))
+    Some((&frame.module?.build_id, frame.address()?))
 }
 
 /// The build ids that both recordings have. A linker can be told to give every build one id, so an id

@@ -1,11 +1,13 @@
 //! What changed between two recordings.
 
 mod blame;
+mod coverage;
 mod gate;
 mod groups;
 mod identity;
 mod named;
 mod names;
+mod outline;
 mod pairing;
 mod rule;
 mod sites;
@@ -17,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use heaplapse_format::{Bucket, Exit, Mode};
 
 pub use blame::Blame;
+pub use coverage::{Coverage, Mismatch};
 pub use gate::Verdict;
 pub use groups::SiteGroup;
 pub use named::{EndpointChange, TaskChange, TaskTotals};
@@ -84,7 +87,7 @@ pub struct SizeChange {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Diff {
-    /// `None` where the heap was not seen.
+    /// `None` where the heap was not seen, and for both where they counted different things.
     pub totals: Sides<Option<Counters>>,
     /// Empty unless both recordings have stacks.
     pub sites: Vec<SiteChange>,
@@ -98,6 +101,7 @@ pub struct Diff {
     /// Sentences on what could not be compared, safe to show.
     pub notes: Vec<String>,
     others: Sides<OtherTotals>,
+    mismatch: Mismatch,
     /// The programs whose heap the new recording did not see, unless the old one did not either.
     newly_unseen: Vec<String>,
 }
@@ -130,6 +134,13 @@ impl<'a> Run<'a> {
         Ok(Self { recording, scope, usage, activity, threads, peak_leeway })
     }
 
+    /// Returns whether there were any.
+    fn drop_python_sites(&mut self) -> bool {
+        let (is_pythons, count) = (self.recording.stacks_of_python(), self.usage.sites.len());
+        self.usage.sites.retain(|site| !is_pythons[site.stack.index()]);
+        self.usage.sites.len() < count
+    }
+
     fn other_totals(&self) -> OtherTotals {
         OtherTotals {
             figures: self.recording.figures(self.scope, &self.usage, &self.activity),
@@ -159,32 +170,58 @@ fn peak_leeway(recording: &Recording, scope: &Scope, activity: &Activity) -> Opt
 impl Diff {
     /// Each recording has a scope of its own, since ids and pids hold for one recording only.
     pub fn new(recordings: Sides<&Recording>, scopes: Sides<&Scope>) -> Result<Self> {
-        let runs =
+        let mut runs =
             Sides { old: Run::new(recordings.old, scopes.old)?, new: Run::new(recordings.new, scopes.new)? };
+        let mut mismatch = mismatch(recordings)?;
+        let mode = recordings.old.header().mode.min(recordings.new.header().mode);
+        let frames_differ = recordings.map(Recording::has_python).differ()
+            && recordings.old.runs_python()
+            && recordings.new.runs_python();
+        let mut lacks_python = false;
+        if mode == Mode::Stacks && (frames_differ || !mismatch.is_empty()) {
+            lacks_python = runs.old.drop_python_sites() | runs.new.drop_python_sites();
+            // The scope may have left Python out.
+            if !lacks_python && !(scopes.old.is_everything() && scopes.new.is_everything()) {
+                mismatch.forget_python();
+            }
+        }
         let runs = runs.as_ref();
         let totals = runs.map(|run| run.usage.seen.then_some(run.usage.totals));
-        let mode = recordings.old.header().mode.min(recordings.new.header().mode);
         let io = runs.map(|run| run.activity.io).known();
-        let sites = totals.known().filter(|_| mode == Mode::Stacks).map(|totals| {
+        let has_sites = mode == Mode::Stacks && mismatch.has_only_python();
+        let sites = totals.known().filter(|_| has_sites).map(|totals| {
             let moved = totals.map(|totals| totals.peak_bytes).change().unsigned_abs();
             let leeway = runs.old.peak_leeway.max(runs.new.peak_leeway);
-            sites::compare(recordings, runs.map(|run| &run.usage), leeway.is_none_or(|leeway| moved > leeway))
+            let peaks_are_comparable = mismatch.is_empty() && leeway.is_none_or(|leeway| moved > leeway);
+            sites::compare(recordings, runs.map(|run| &run.usage), peaks_are_comparable)
         });
+        let mut first_notes =
+            Vec::from_iter(mismatch.note().map(|note| format!("{note} {}.", mismatch.remedy())));
+        if lacks_python && mismatch.is_empty() {
+            let side = if recordings.old.has_python() { "old" } else { "new" };
+            first_notes.push(format!(
+                "Only the {side} recording has Python's frames, so the sites under Python are not compared."
+            ));
+        } else if lacks_python {
+            first_notes.push("The sites under Python are not compared.".to_owned());
+        }
+        let tasks = |tasks| if mismatch.is_empty() { tasks } else { named::without_heap(tasks) };
         Ok(Self {
-            totals,
+            totals: if mismatch.is_empty() { totals } else { Sides::default() },
             sites: sites.unwrap_or_default(),
             histogram: if mode >= Mode::Sizes && totals.known().is_some() {
-                histogram(runs)?
+                histogram(runs, &mismatch)?
             } else {
                 Vec::new()
             },
             io,
             endpoints: io.map(|_| named::endpoints(runs)).unwrap_or_default(),
-            processes: named::processes(runs),
-            threads: named::threads(runs),
-            notes: notes(runs),
+            processes: tasks(named::processes(runs)),
+            threads: tasks(named::threads(runs)),
+            notes: [first_notes, notes(runs)].concat(),
             others: runs.map(Run::other_totals),
             newly_unseen: newly_unseen(runs),
+            mismatch,
         })
     }
 
@@ -205,6 +242,15 @@ impl Diff {
     }
 }
 
+fn mismatch(recordings: Sides<&Recording>) -> Result<Mismatch> {
+    let Sides { mut old, mut new } = recordings.map(|recording| Coverage::stated(recording.extras()));
+    if Coverage::are_in_doubt([&old, &new]) {
+        old = Coverage::found_in(recordings.old)?;
+        new = Coverage::found_in(recordings.new)?;
+    }
+    Ok(Mismatch::between(Sides { old: &[&old], new: &[&new] }))
+}
+
 fn newly_unseen(runs: Sides<&Run>) -> Vec<String> {
     let Sides { old, mut new } = runs.map(Run::unseen_programs);
     // The two recorded programs match each other whatever they are called.
@@ -215,7 +261,7 @@ fn newly_unseen(runs: Sides<&Run>) -> Vec<String> {
     new.difference(&old).map(|name| text::visible(name).into_owned()).collect()
 }
 
-fn histogram(runs: Sides<&Run>) -> Result<Vec<SizeChange>> {
+fn histogram(runs: Sides<&Run>, mismatch: &Mismatch) -> Result<Vec<SizeChange>> {
     let mut sizes: BTreeMap<Bucket, SizeChange> = BTreeMap::new();
     for class in runs.old.recording.histogram(runs.old.scope)?.classes {
         let size = sizes.entry(class.bucket).or_default();
@@ -225,6 +271,7 @@ fn histogram(runs: Sides<&Run>) -> Result<Vec<SizeChange>> {
         let size = sizes.entry(class.bucket).or_default();
         (size.allocations.new, size.bytes.new) = (class.allocations, class.bytes);
     }
+    sizes.retain(|bucket, _| mismatch.spares_sizes_from(*bucket.sizes().start()));
     Ok(sizes.into_iter().map(|(bucket, size)| SizeChange { bucket, ..size }).collect())
 }
 

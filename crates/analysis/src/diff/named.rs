@@ -139,6 +139,18 @@ fn by_name(tasks: Sides<Vec<(&str, TaskTotals)>>, main: Sides<&str>, absent: Tas
     changes
 }
 
+pub(super) fn without_heap(mut tasks: Vec<TaskChange>) -> Vec<TaskChange> {
+    for task in &mut tasks {
+        task.totals = task.totals.map(|totals| TaskTotals {
+            allocations: None,
+            allocated_bytes: None,
+            peak_bytes: None,
+            ..totals
+        });
+    }
+    tasks
+}
+
 pub(super) fn endpoints(runs: Sides<&Run>) -> Vec<EndpointChange> {
     let mut named: BTreeMap<(IoKind, &str), Sides<Traffic>> = BTreeMap::new();
     for (run, is_new) in [(runs.old, false), (runs.new, true)] {

@@ -6,7 +6,7 @@ use heaplapse_format::StackId;
 
 use super::identity::Identities;
 use super::{Sides, pairing};
-use crate::{Counters, Figures, Recording, Usage};
+use crate::{Counters, Figures, Recording, Site, Usage};
 
 /// One site as both recordings have it.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,12 +40,18 @@ pub(super) fn compare(
     peaks_are_comparable: bool,
 ) -> Vec<SiteChange> {
     let mut identities = Identities::new(recordings.old, recordings.new);
-    let old = identities.describe(recordings.old, &usage.old.sites);
-    let new = identities.describe(recordings.new, &usage.new.sites);
+    let (old, old_outlines) = identities.describe(recordings.old, &usage.old.sites);
+    let (new, new_outlines) = identities.describe(recordings.new, &usage.new.sites);
     let change = |[old, new]: pairing::Pair| {
-        let sites = usage
-            .zip(Sides { old, new })
-            .map(|(usage, members)| members.into_iter().map(|index| usage.sites[index]).collect::<Vec<_>>());
+        let members = usage.zip(Sides { old: &old_outlines, new: &new_outlines }).zip(Sides { old, new });
+        let sites = members.map(|((usage, outlines), members)| {
+            // The counters of several stacks belong to what those have in common.
+            let site = |&index: &usize| match members.len() {
+                1 => usage.sites[index],
+                _ => Site { stack: outlines[index], ..usage.sites[index] },
+            };
+            members.iter().map(site).collect::<Vec<_>>()
+        });
         let counters = sites.as_ref().map(|sites| {
             let mut sum = Counters::default();
             sites.iter().for_each(|site| sum += site.counters);
@@ -56,7 +62,11 @@ pub(super) fn compare(
             live_bytes: 0,
             ..counters
         });
-        let stacks = sites.map(|sites| sites.iter().map(|site| site.stack).collect());
+        let stacks = sites.map(|sites| {
+            let mut stacks: Vec<_> = sites.iter().map(|site| site.stack).collect();
+            stacks.dedup();
+            stacks
+        });
         SiteChange { stacks, counters, changed: compared.differ() }
     };
     let bare = std::cell::LazyCell::new(|| identities.bare_numbers());

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use heaplapse_format::StackId;
 
+use super::origin::Origin;
 use super::subject::Subject;
 use super::{Finding, Kind, MIB, largest, percent};
 use crate::{Group, Result, SizeClass, units};
@@ -55,7 +56,14 @@ fn has_masses(subject: &Subject, group: &Group) -> bool {
     let exceeds = |(least, pace)| temporary >= least && per_second(subject, temporary) >= pace;
     exceeds(OWN)
         && temporary >= group.counters.allocations / 2
-        && (exceeds(INSTALLED) || group.frame.is_none() || subject.origin(group.stacks[0]).is_users())
+        // Each value that a script computes is an object, and no buffer would save it.
+        && !subject.is_pythons(group.stacks[0])
+        && (exceeds(INSTALLED) || group.frame.is_none() || is_users_native_code(subject, group.stacks[0]))
+}
+
+fn is_users_native_code(subject: &Subject, stack: StackId) -> bool {
+    let least = if subject.recording.has_python_in(stack) { Origin::Own } else { Origin::Likely };
+    subject.origin(stack) >= least
 }
 
 fn temporaries(subject: &Subject, group: &Group) -> Result<Finding> {

@@ -67,7 +67,9 @@ fn early_leavers(subject: &Subject) -> Vec<(ProcessId, Scope)> {
 
 fn within(subject: &Subject, scope: &Scope, history: History) -> Result<Vec<Growth>> {
     let mut growths = Vec::new();
-    let sites = subject.unsuppressed(subject.usage.sites.clone());
+    let mut sites = subject.unsuppressed(subject.usage.sites.clone());
+    // A large package takes seconds to load, and all of it falls on the line that imports it.
+    sites.retain(|site| !subject.is_import(site.stack));
     for group in subject.group(&sites) {
         if group.counters.allocated_bytes < OWN.0 {
             continue;

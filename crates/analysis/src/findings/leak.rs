@@ -35,7 +35,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     lines.sort_by_key(|line| Reverse(line.counters.leaked_bytes));
     let judged = lines.iter().take(MOST_LINES_JUDGED).flat_map(|line| &line.stacks);
     let mut origins: FxHashMap<StackId, Origin> =
-        judged.map(|stack| (*stack, subject.origin(*stack))).collect();
+        judged.map(|stack| (*stack, subject.origin_of_leftover(*stack))).collect();
     left.retain(|site| origins.get(&site.stack).is_some_and(|origin| *origin != Origin::Runtime));
     for stack in kept_by_libraries(subject, &usage, &left) {
         origins.insert(stack, Origin::Installed);

@@ -3,31 +3,9 @@
 
 use heaplapse_format::{LocationId, StackId};
 
+use crate::naming::installed;
+use crate::naming::python::{self, Source};
 use crate::{Folding, Frame, Recording, text};
-
-const SYSTEM_FOLDERS: &[&str] = &["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/nix/store/", "/snap/"];
-
-/// The folders in which package managers install software in a home folder, without a leading dot or a version.
-const PACKAGE_FOLDERS: &[&str] = &[
-    "toolchains",
-    "site-packages",
-    "node_modules",
-    "linuxbrew",
-    "conda",
-    "anaconda",
-    "miniconda",
-    "miniforge",
-    "mamba",
-    "mambaforge",
-    "micromamba",
-];
-
-/// Interpreters and virtual machines, which are often installed in a home folder with debug information.
-const INTERPRETERS: &[&str] =
-    &["python", "pypy", "perl", "ruby", "php", "php-cgi", "php-fpm", "node", "nodejs", "java", "jvm", "jli"];
-
-/// What may follow the version in an interpreter's name, as in `python3.13t` and `libpypy3-c.so`.
-const BUILD_TAGS: &[&str] = &["", "d", "m", "t", "dm", "td", "-c", "-dbg"];
 
 /// Libraries that keep what they allocate until the end, apart from what [`HANDED_OVER`] returns.
 const KEEPERS: &[&str] =
@@ -102,6 +80,8 @@ pub(super) enum Origin {
     Runtime,
     /// Only software that came with the system, or an interpreter. Also a recording without stacks.
     Installed,
+    /// The user's Python code.
+    Script,
     /// Code that either has source lines or lies outside the system's folders.
     Likely,
     /// Code that has source lines and lies outside the system's folders: the user's own.
@@ -110,7 +90,7 @@ pub(super) enum Origin {
 
 impl Origin {
     pub(super) fn is_users(self) -> bool {
-        self >= Self::Likely
+        self >= Self::Script
     }
 }
 
@@ -160,12 +140,7 @@ impl Origins {
         stack: StackId,
         blocks_left: u64,
     ) -> Origin {
-        let mut roles = std::mem::take(&mut self.roles);
-        roles.clear();
-        for id in recording.locations_of(stack) {
-            roles.extend_from_slice(self.roles_at(recording, folding, id));
-        }
-        self.roles = roles;
+        self.gather(recording, folding, stack);
         let roles = &self.roles;
         let library = &roles[..roles.iter().take_while(|role| role.origin.is_none()).count()];
         // The function through which the program entered the library decides who must free the block.
@@ -187,6 +162,59 @@ impl Origins {
         }
     }
 
+    /// The [`Self::of`] of blocks that are left at exit. The interpreter frees what it likes of a script's objects, so
+    /// under Python only native code can leak, and the script itself where it calls `malloc` by way of ctypes or cffi.
+    pub(super) fn of_leftover(
+        &mut self,
+        recording: &Recording,
+        folding: &Folding,
+        stack: StackId,
+        blocks_left: u64,
+    ) -> Origin {
+        let origin = self.of(recording, folding, stack, blocks_left);
+        if origin == Origin::Runtime || !recording.has_python() {
+            return origin;
+        }
+        let roles = &self.roles;
+        let native = &roles[..roles.iter().take_while(|role| role.python.is_none()).count()];
+        let has_python = native.len() < roles.len();
+        match native.iter().find(|role| role.origin.is_some()) {
+            Some(role) if role.in_python => Origin::Runtime,
+            _ if !has_python => origin,
+            None => Origin::Runtime,
+            _ if is_import(roles) => Origin::Runtime,
+            Some(role) if role.calls_for_script && origin.is_users() => Origin::Own,
+            _ if native.iter().any(|role| role.origin == Some(Origin::Own)) => Origin::Own,
+            _ => Origin::Installed,
+        }
+    }
+
+    /// Whether an `import` of installed Python code made the blocks.
+    pub(super) fn is_import(&mut self, recording: &Recording, folding: &Folding, stack: StackId) -> bool {
+        recording.has_python_in(stack) && {
+            self.gather(recording, folding, stack);
+            is_import(&self.roles)
+        }
+    }
+
+    /// Whether the interpreter made the blocks, and no native code beneath it.
+    pub(super) fn is_pythons(&mut self, recording: &Recording, folding: &Folding, stack: StackId) -> bool {
+        recording.has_python_in(stack) && {
+            self.gather(recording, folding, stack);
+            let innermost = self.roles.iter().find(|role| role.origin.is_some());
+            innermost.is_some_and(|role| role.python.is_some() || role.in_python)
+        }
+    }
+
+    fn gather(&mut self, recording: &Recording, folding: &Folding, stack: StackId) {
+        let mut roles = std::mem::take(&mut self.roles);
+        roles.clear();
+        for id in recording.locations_of(stack) {
+            roles.extend_from_slice(self.roles_at(recording, folding, id));
+        }
+        self.roles = roles;
+    }
+
     /// `None` where the user's code allocated by itself, or has no part in the stack.
     pub(super) fn library_call(
         &mut self,
@@ -200,6 +228,7 @@ impl Origins {
             for role in self.roles_at(recording, folding, node.location) {
                 match role.origin {
                     Some(Origin::Installed) => called = Some(*role),
+                    Some(Origin::Script) => return None,
                     Some(_) => return Some(LibraryCall { stack, purpose: called?.purpose }),
                     None => {}
                 }
@@ -215,6 +244,11 @@ impl Origins {
     }
 }
 
+/// A module of the user's own runs under `import` too, but its lines are the user's.
+fn is_import(roles: &[Role]) -> bool {
+    roles.iter().take_while(|role| role.python != Some(Source::Script)).any(|role| role.imports)
+}
+
 /// What one frame says about the blocks that are allocated below it.
 #[derive(Clone, Copy)]
 struct Role {
@@ -227,18 +261,32 @@ struct Role {
     sets_up: bool,
     runs_once: bool,
     purpose: Purpose,
+    /// `None` unless it is a Python frame.
+    python: Option<Source>,
+    imports: bool,
+    /// It is CPython's own native code.
+    in_python: bool,
+    /// It is libffi's, which calls the C function that a script has named.
+    calls_for_script: bool,
 }
 
 impl Role {
     fn of(frame: &Frame, folding: &Folding) -> Self {
         let module = frame.module.map_or("", |module| text::file_name(&module.path));
         // Without its type arguments, which may name anything.
-        let function = frame.function.map(crate::short_name).unwrap_or_default();
+        let function =
+            frame.function.filter(|_| !frame.is_python()).map(crate::short_name).unwrap_or_default();
+        let python = frame.is_python().then(|| Source::of(frame));
+        let calls_for_script = module.starts_with("libffi") || function.starts_with("ffi_call");
         let named_like = |parts: &[&str]| parts.iter().any(|part| function.contains(part));
         let in_keeper = KEEPERS.iter().any(|keeper| module.starts_with(keeper));
         let handing_over = [(HANDED_OVER, 0)].into_iter().chain(HANDED_OVER_IF_MANY);
         Self {
-            origin: (!in_keeper && !folding.folds(frame)).then(|| origin_of(frame)),
+            origin: match python {
+                Some(Source::Script | Source::Snippet) => Some(Origin::Script),
+                Some(_) => Some(Origin::Installed),
+                None => (!in_keeper && !folding.folds(frame)).then(|| origin_of(frame)),
+            },
             in_keeper,
             in_loader: module.starts_with("ld-linux") || module.starts_with("ld-2"),
             hands_over_from: handing_over
@@ -248,39 +296,20 @@ impl Role {
             sets_up: named_like(ONE_TIME_SETUP),
             runs_once: named_like(ONCE),
             purpose: Purpose::of(&function),
+            python,
+            imports: python::is_importing(frame),
+            in_python: installed::is_python(module),
+            calls_for_script,
         }
     }
 }
 
 fn origin_of(frame: &Frame) -> Origin {
     let Some(module) = frame.module else { return Origin::Installed };
-    let installed = SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder))
-        || module.path.rsplit('/').skip(1).any(is_package_folder);
-    let part_of_interpreter = is_interpreter(text::file_name(&module.path))
-        || ["/lib-dynload/", "/libffi", "/jvm/"].iter().any(|part| module.path.contains(part));
-    match (installed, frame.line.is_some()) {
-        _ if part_of_interpreter => Origin::Installed,
+    match (installed::is_installed(&module.path), frame.line.is_some()) {
+        _ if installed::is_part_of_interpreter(&module.path) => Origin::Installed,
         (true, false) => Origin::Installed,
         (false, true) => Origin::Own,
         _ => Origin::Likely,
     }
-}
-
-fn is_package_folder(name: &str) -> bool {
-    let name = name.strip_prefix('.').unwrap_or(name);
-    PACKAGE_FOLDERS.iter().any(|folder| name.strip_prefix(folder).is_some_and(is_version))
-}
-
-fn is_interpreter(file: &str) -> bool {
-    let name = file.strip_prefix("lib").unwrap_or(file);
-    let name = name.split_once(".so").map_or(name, |(name, _)| name);
-    INTERPRETERS.iter().filter_map(|interpreter| name.strip_prefix(interpreter)).any(|rest| {
-        let mut versions = BUILD_TAGS.iter().filter_map(|tag| rest.strip_suffix(tag));
-        rest.is_empty() || versions.any(|version| !version.is_empty() && is_version(version))
-    })
-}
-
-/// `3`, `-3.1`, or nothing.
-fn is_version(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_digit() || matches!(c, '.' | '-'))
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
+use heaplapse_format::extras::{Counted, Counting};
 use heaplapse_format::{LocationId, ProcessId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -85,6 +86,32 @@ impl<'a> Subject<'a> {
         )
     }
 
+    /// See [`Origins::of_leftover`].
+    pub(super) fn origin_of_leftover(&self, stack: StackId) -> Origin {
+        if self.may_be_objects(stack) {
+            return Origin::Runtime;
+        }
+        let counters = self.counters(stack);
+        let blocks = counters.allocations.saturating_sub(counters.frees);
+        self.origins.borrow_mut().of_leftover(self.recording, self.folding, stack, blocks)
+    }
+
+    pub(super) fn is_import(&self, stack: StackId) -> bool {
+        self.origins.borrow_mut().is_import(self.recording, self.folding, stack)
+    }
+
+    /// Whether the blocks are Python's own, as far as can be told.
+    pub(super) fn is_pythons(&self, stack: StackId) -> bool {
+        self.may_be_objects(stack)
+            || self.origins.borrow_mut().is_pythons(self.recording, self.folding, stack)
+    }
+
+    /// Without stacks, Python's objects are in one site with all else.
+    fn may_be_objects(&self, stack: StackId) -> bool {
+        let is_of_objects = |row: Counted| row.what == Counting::PythonObjects && row.found.0;
+        stack == StackId::EMPTY && self.recording.extras().all().any(is_of_objects)
+    }
+
     pub(super) fn library_call(&self, stack: StackId) -> Option<LibraryCall> {
         self.origins.borrow_mut().library_call(self.recording, self.folding, stack)
     }
@@ -140,7 +167,8 @@ impl<'a> Subject<'a> {
             self.suppressions.match_frame(
                 frame.function,
                 frame.file,
-                frame.module.map(|module| &*module.path),
+                // A Python frame is not in an unknown module. Its file stands for one.
+                if frame.is_python() { frame.file } else { frame.module.map(|module| &*module.path) },
             )
         };
         let mut known: FxHashMap<LocationId, bool> = FxHashMap::default();
@@ -169,8 +197,8 @@ impl<'a> Subject<'a> {
 
     /// The user's frame that called the one that the site is named after.
     pub(super) fn caller_name(&self, stack: StackId) -> Option<String> {
-        let mut own = self.recording.frames(stack).filter(|frame| !self.folding.folds(frame));
-        own.nth(1).map(|frame| frame_name(&frame))
+        let frame = self.recording.site_frame(stack, self.folding);
+        self.recording.callers(stack, frame, self.folding).next().map(|caller| frame_name(&caller))
     }
 
     /// ` in rank 2 (solver, pid 4242)` or `, mostly in solver (pid 4242),`, to follow a site's name, or nothing.

@@ -58,7 +58,8 @@ fn is_short_installed_job(subject: &Subject) -> Result<bool> {
     // On a crowded machine, a job that never waits of its own accord still gets little time.
     let computes = vitals.cpu_ns > Some(subject.duration_ns() / 4)
         || vitals.involuntary_switches > vitals.voluntary_switches;
-    Ok(origin == Some(Origin::Installed) && computes)
+    // Under a script, the pools are those of the interpreter and its packages.
+    Ok(matches!(origin, Some(Origin::Installed | Origin::Script)) && computes)
 }
 
 fn cause(subject: &Subject, mappings_grew: bool) -> Result<String> {

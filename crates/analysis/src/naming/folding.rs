@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use heaplapse_format::{Location, LocationId, StackId};
 use regex::Regex;
 
+use super::installed;
+use super::python::Source;
 use crate::memos::lock;
 use crate::{Frame, Recording, text};
 
@@ -73,12 +75,23 @@ const LIBRARY_MODULES: &[&str] = &[
 
 /// How much a frame tells about who wanted the memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+pub(crate) enum Rank {
     /// The outer frames that every stack has, and the mark of missing ones.
     Startup,
     Allocator,
     Library,
+    /// Native code that is installed, or has no source lines. It is as good as the user's, except in a Python stack.
+    Foreign,
+    PythonLibrary,
+    PythonPackage,
+    PythonSnippet,
     User,
+}
+
+impl Rank {
+    fn in_stack(self, has_python: bool) -> Self {
+        if self == Self::Foreign && !has_python { Self::User } else { self }
+    }
 }
 
 /// Which frames fold away: the built-in ones, and functions that match any of the user's patterns.
@@ -93,27 +106,42 @@ impl Folding {
     }
 
     pub fn folds(&self, frame: &Frame) -> bool {
-        self.rank(frame) != Rank::User
+        !matches!(self.rank(frame), Rank::Foreign | Rank::PythonSnippet | Rank::User)
     }
 
-    fn rank(&self, frame: &Frame) -> Rank {
+    pub(crate) fn rank(&self, frame: &Frame) -> Rank {
         let (name, short) = (frame.name(), frame.short_name());
         let module = frame.module.map_or("", |module| text::file_name(&module.path));
-        if frame.location == Location::Cut || is_startup(&short) {
+        let is_wrapper = || self.wrappers.iter().any(|re| re.is_match(&name) || re.is_match(&short));
+        if frame.is_python() {
+            match Source::of(frame) {
+                _ if is_wrapper() => Rank::Allocator,
+                Source::Launcher => Rank::Library,
+                Source::StandardLibrary => Rank::PythonLibrary,
+                Source::Package => Rank::PythonPackage,
+                Source::Snippet => Rank::PythonSnippet,
+                Source::Script => Rank::User,
+            }
+        } else if frame.location == Location::Cut || is_startup(&short) {
             Rank::Startup
-        } else if is_allocator(&short)
-            || self.wrappers.iter().any(|re| re.is_match(&name) || re.is_match(&short))
-        {
+        } else if is_allocator(&short) || is_wrapper() {
             Rank::Allocator
         } else if LIBRARY_NAMESPACES.iter().any(|prefix| short.starts_with(prefix))
             || frame.file.is_some_and(|file| LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder)))
             || LIBRARY_MODULES.iter().any(|prefix| module.starts_with(prefix))
         {
             Rank::Library
-        } else {
+        } else if is_own_native(frame) {
             Rank::User
+        } else {
+            Rank::Foreign
         }
     }
+}
+
+fn is_own_native(frame: &Frame) -> bool {
+    let is_installed = |path| installed::is_installed(path) || installed::is_part_of_interpreter(path);
+    frame.line.is_some() && frame.module.is_some_and(|module| !is_installed(&module.path))
 }
 
 /// For the folding that was last used, each location's most telling frame, as far as it was asked for.
@@ -174,11 +202,15 @@ impl Ranks {
 
     /// The place of a stack's [`Recording::site_frame`].
     pub(crate) fn best(&mut self, recording: &Recording, stack: StackId, folding: &Folding) -> Option<Place> {
+        let has_python = recording.has_python_in(stack);
         let ranked = recording.locations_of(stack).filter_map(|id| {
-            let rank_frames = || recording.frames_at(id).map(|frame| folding.rank(&frame));
             let best = &mut self.best[id.index()];
-            *best = best.or_else(|| first_highest(rank_frames().zip(0..)));
-            best.map(|(rank, at)| (rank, (id, at)))
+            if best.is_none() {
+                let ranks = recording.frames_at(id).map(|frame| folding.rank(&frame)).zip(0..);
+                *best = first_highest(ranks.map(|(rank, at)| (rank.in_stack(false), (rank, at))))
+                    .map(|(_, it)| it);
+            }
+            best.map(|(rank, at)| (rank.in_stack(has_python), (id, at)))
         });
         first_highest(ranked).map(|(_, place)| place)
     }
@@ -186,12 +218,17 @@ impl Ranks {
 
 impl Recording {
     /// The frame that a site is named after: the innermost that does not fold, or else the most telling.
+    /// In a Python stack, native code names a site only if it is the user's own.
     pub fn site_frame(&self, stack: StackId, folding: &Folding) -> Option<Frame<'_>> {
         match self.memos.answers.get::<Ranks>().try_lock() {
             Ok(mut ranks) => self.frame_in(ranks.suited_to(self, folding).best(self, stack, folding)?),
             // Another thread is naming many sites, and whoever draws one must not wait for that.
-            Err(_) => first_highest(self.frames(stack).map(|frame| (folding.rank(&frame), frame)))
-                .map(|(_, frame)| frame),
+            Err(_) => {
+                let has_python = self.has_python_in(stack);
+                let ranked =
+                    self.frames(stack).map(|frame| (folding.rank(&frame).in_stack(has_python), frame));
+                first_highest(ranked).map(|(_, frame)| frame)
+            }
         }
     }
 

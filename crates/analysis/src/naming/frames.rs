@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use heaplapse_format::extras::Language;
 use heaplapse_format::{Location, LocationId, Module, Stack, StackId, Symbol, WarningKind};
 use regex::Regex;
 
@@ -13,15 +14,38 @@ pub struct Frame<'a> {
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
+    /// Only native code has one.
     pub module: Option<&'a Module>,
     /// Shared by the frames that were inlined into one physical frame.
     pub location_id: LocationId,
+    /// [`Location::Generated`] for all generated code, named or not.
     pub location: Location,
     /// Whether it was inlined into the next frame.
     pub inlined: bool,
 }
 
 impl<'a> Frame<'a> {
+    /// `None` for native code, and for a mark such as `[cut]`.
+    pub fn language(&self) -> Option<Language> {
+        match (self.location, self.module) {
+            (Location::Generated, _) => Some(Language::Generated),
+            (Location::Code { .. }, None) => Some(Language::Python),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_python(&self) -> bool {
+        self.language() == Some(Language::Python)
+    }
+
+    /// Within its module. Only native code has one.
+    pub fn address(&self) -> Option<u64> {
+        match (self.location, self.module) {
+            (Location::Code { address, .. }, Some(_)) => Some(address),
+            _ => None,
+        }
+    }
+
     /// The function or, where it is unknown, the best that can be said: `libfoo.so+0x1a2b`, `[cut]`.
     pub fn name(&self) -> Cow<'a, str> {
         match (self.function, self.location) {
@@ -38,7 +62,11 @@ impl<'a> Frame<'a> {
 
     /// [`Self::name`] without parameters and long template arguments.
     pub fn short_name(&self) -> Cow<'a, str> {
-        self.function.map_or_else(|| self.name(), crate::short_name)
+        let is_of_script = self.language().is_some() && self.file.is_some();
+        match self.function {
+            Some(function) if !is_of_script => crate::short_name(function),
+            _ => self.name(),
+        }
     }
 
     /// `cache.cpp:88`, or else the module's file name, or nothing.
@@ -63,6 +91,14 @@ impl Recording {
         std::iter::successors(self.node(stack), |node| self.node(node.caller)).map(|node| node.location)
     }
 
+    pub(crate) fn has_python_in(&self, stack: StackId) -> bool {
+        let is_python = |id: LocationId| match self.defined.locations[id.index()] {
+            Location::Code { module, .. } => self.language_of(module) == Some(Language::Python),
+            _ => false,
+        };
+        self.has_python() && self.locations_of(stack).any(is_python)
+    }
+
     /// A stack's innermost location and its caller's stack, whose id is lower. The empty stack has none.
     pub fn node(&self, stack: StackId) -> Option<Stack> {
         self.defined.stacks.get(stack.index().checked_sub(1)?).copied()
@@ -72,9 +108,13 @@ impl Recording {
     pub fn frames_at(&self, location_id: LocationId) -> impl DoubleEndedIterator<Item = Frame<'_>> {
         let (location, symbols) =
             (self.defined.locations[location_id.index()], &self.defined.names[location_id.index()]);
-        let module = match location {
-            Location::Code { module, .. } => self.defined.modules.get(module.index()),
-            _ => None,
+        let (location, module) = match location {
+            Location::Code { module, .. } => match self.language_of(module) {
+                Some(Language::Python) => (location, None),
+                Some(Language::Generated) => (Location::Generated, None),
+                _ => (location, self.defined.modules.get(module.index())),
+            },
+            _ => (location, None),
         };
         (0..symbols.len().max(1)).map(move |at| {
             let symbol = symbols.get(at);
@@ -148,8 +188,13 @@ impl Recording {
                 || frame.file.is_some_and(|file| filter.is_match(file))
                 || frame.module.is_some_and(|module| filter.is_match(text::file_name(&module.path)))
         };
+        self.stacks_with(matches)
+    }
+
+    /// By stack id, whether any of its frames `matches`.
+    pub(crate) fn stacks_with(&self, matches: impl Fn(Frame) -> bool) -> Vec<bool> {
         let locations: Vec<bool> = (0..self.defined.locations.len() as u32)
-            .map(|id| self.frames_at(LocationId(id)).any(matches))
+            .map(|id| self.frames_at(LocationId(id)).any(&matches))
             .collect();
         let mut stacks = vec![false];
         for stack in &self.defined.stacks {

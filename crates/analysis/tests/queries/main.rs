@@ -5,4 +5,5 @@ mod damage;
 mod meanings;
 mod model;
 mod names;
+mod python;
 mod runs;

@@ -32,10 +32,7 @@ pub(super) fn sites(comparison: &Comparison) -> impl Iterator<Item = impl Serial
     let site = |site: &SiteChange| {
         let (recording, stack) = site.stack(comparison.recordings);
         let counters = both(site.figures(), CountersJson);
-        SiteJson {
-            stack: recording.frames(stack).map(|frame| FrameJson::new(frame, recording)).collect(),
-            counters,
-        }
+        SiteJson { stack: recording.frames(stack).map(FrameJson).collect(), counters }
     };
     comparison.diff.changed_sites().iter().take(comparison.args.top.unwrap_or(usize::MAX)).map(site)
 }

@@ -90,7 +90,7 @@ impl Stacks<'_> {
             if text.is_empty() {
                 for frame in self.recording.frames_at(location) {
                     text.push(b',');
-                    json::write(text, &FrameJson::new(frame, self.recording))?;
+                    json::write(text, &FrameJson(frame))?;
                 }
             }
             out.write_all(&text[usize::from(depth == 0)..])?;

@@ -92,8 +92,11 @@ impl<'a> Builder<'a> {
         let mut builder = Self { export, profile, strings, mappings, functions, locations };
         // The format wants the empty string first, and the main program's mapping.
         builder.string("");
-        if let Some(program) = recording.modules().iter().position(is_program) {
-            builder.mapping(ModuleId(program as u32), 0);
+        let mut modules = (0..).map(ModuleId).zip(recording.modules());
+        if let Some((id, _)) =
+            modules.find(|(id, module)| recording.language_of(*id).is_none() && is_program(module))
+        {
+            builder.mapping(id, 0);
         }
         builder.profile.period_type = Some(builder.value_type("space", "bytes"));
         let comments = [format!("command: {}", export.command())].into_iter().chain(export.remarks());
@@ -130,7 +133,9 @@ impl<'a> Builder<'a> {
         let recording = self.export.recording;
         let frames: Vec<Frame> = key.into_iter().flat_map(|id| recording.frames_at(id)).collect();
         let mut location = proto::Location { id: self.locations.len() as u64 + 1, ..Default::default() };
-        if let Some(Location::Code { module, address }) = frames.first().map(|frame| frame.location) {
+        if let Some(Frame { location: Location::Code { module, address }, module: Some(_), .. }) =
+            frames.first().copied()
+        {
             (location.mapping, location.address) = (self.mapping(module, address), address);
         }
         for frame in &frames {

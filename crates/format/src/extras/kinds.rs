@@ -36,7 +36,7 @@ choices! {
 }
 
 extra_kind! {
-    /// Says that a way of counting was switched on. Without it, that was off or did not exist yet.
+    /// Says how far a way of counting was applied. Without it, that was off or did not exist yet.
     pub struct Counted = 2 in Summary {
         what: Counting,
         /// Whether the run had anything that it applies to. If not, the figures are as with it off.

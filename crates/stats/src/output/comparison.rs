@@ -93,7 +93,10 @@ impl Comparison<'_> {
     /// The object of `diff --json`, but for its `sites`.
     pub fn json(&self) -> Value {
         let means = |runs: &[&Run]| -> Map<String, Value> {
-            let mean = |total| sample(runs, total).map(|sample| sample.mean().value);
+            let mean = |total| {
+                let is_spoiled = self.pairs.iter().any(|pair| pair.mismatch.spoils(total));
+                if is_spoiled { None } else { sample(runs, total).map(|sample| sample.mean().value) }
+            };
             Metric::ALL.iter().map(|&total| (total.key().into(), json!(mean(total)))).collect()
         };
         let groups = self.pairs.iter().map(|pair| {

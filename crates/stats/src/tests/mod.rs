@@ -39,7 +39,7 @@ fn runs(count: u64, adjust: impl Fn(u64, &mut Summary)) -> Runs {
             ..Summary::default()
         };
         adjust(index, &mut summary);
-        Run { file: format!("{index}.lapse").into(), summary }
+        Run::new(format!("{index}.lapse").into(), summary, Default::default())
     };
     Runs { all: (0..count).map(run).collect(), warnings: Vec::new() }
 }

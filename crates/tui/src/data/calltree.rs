@@ -81,6 +81,13 @@ impl Shape {
                 path.extend_from_slice(known.entry((recording, location)).or_insert_with(add));
             }
             if !layout.whole {
+                // Under Python, a package's native code does not fold by itself, but names no site either.
+                if recording.has_python() {
+                    let site_frame = recording.site_frame(stack, folding);
+                    path.drain(
+                        ..recording.frames(stack).position(|frame| Some(frame) == site_frame).unwrap_or(0),
+                    );
+                }
                 shape.fold(&mut path, || {
                     recording.site_frame(stack, folding).map(|frame| frame.name().into())
                 });
@@ -117,6 +124,8 @@ impl Shape {
     fn push(&mut self, label: Label, nameless: Option<u32>, layout: Layout) -> u32 {
         let key = match layout.bottom_up {
             true => FxBuildHasher.hash_one((&label.whole_name, &label.file, label.line)),
+            // The top level of every Python file has this name.
+            false if label.name == "<module>" => FxBuildHasher.hash_one((&label.name, &label.file)),
             false => FxBuildHasher.hash_one(&label.name),
         };
         self.steps.push(Step { key, label, nameless });
