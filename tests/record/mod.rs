@@ -3,6 +3,7 @@
 mod allocators;
 mod corners;
 mod faults;
+mod generated;
 mod hard_programs;
 mod input;
 mod io;

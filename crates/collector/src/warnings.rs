@@ -8,6 +8,8 @@ use heaplapse_shm::layout::flag;
 use heaplapse_shm::note::MAX_FRAMES;
 use heaplapse_text::{self as text, units};
 
+use crate::probes::perf_map::{self, Fault};
+
 const LINKING_ADVICE: &str = "Link the allocator dynamically, or build with the system allocator (in Rust, without #[global_allocator])";
 
 fn program(command: &[String]) -> String {
@@ -201,10 +203,34 @@ pub(crate) fn cut_stacks(command: &[String]) -> Warning {
 
 pub(crate) fn generated_code(command: &[String]) -> Warning {
     let message = format!(
-        "some stacks of {} end in generated code, which has no unwind tables. The counts are exact; the runtime's own profiler can name its callers",
+        "some stacks of {} end in generated code that keeps no frame pointer. The counts are exact. For Java, add -XX:+PreserveFramePointer",
         program(command)
     );
     Warning::new(Kind::CutStacks, message)
+}
+
+pub(crate) fn perf_map(fault: Fault, file_name: &str, command: &[String]) -> Warning {
+    let name = program(command);
+    let passed_over = |reason: &str| {
+        format!(
+            "/tmp/{file_name} {reason}, and was passed over, so the generated code of {name} has no names"
+        )
+    };
+    let message = match fault {
+        Fault::Missing => format!(
+            "the generated code of {name} has no names, because it wrote no perf map. Start node with --perf-basic-prof --interpreted-frames-native-stack, and Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"
+        ),
+        Fault::Unreadable => passed_over("cannot be read"),
+        Fault::NotRegular => passed_over("is no regular file"),
+        Fault::OtherOwner => passed_over("belongs to another user"),
+        Fault::Stale => passed_over("is older than the process"),
+        Fault::TooLarge => passed_over(&format!("is over {}", units::size(perf_map::MAX_BYTES))),
+        Fault::Malformed => passed_over("is malformed"),
+        Fault::SomeLinesMalformed => format!(
+            "/tmp/{file_name} has malformed lines, which were passed over, so some generated code of {name} may have no names"
+        ),
+    };
+    Warning::new(Kind::NoSymbols, message)
 }
 
 pub(crate) fn too_many_frames(command: &[String]) -> Warning {

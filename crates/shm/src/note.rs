@@ -92,6 +92,8 @@ notes! {
     26 PythonText { width; characters },
     /// Defines the lane's next Python frame number, by two text numbers. `line` is 0 where there is none.
     27 PythonFrame { name, file, line },
+    /// Defines the lane's next frame number, as [`Note::Frame`] does, for code that is in no module.
+    28 GeneratedFrame { address },
 }
 
 /// How a socket came by its peer.

@@ -67,7 +67,8 @@ impl Root {
         Some(self.inner(&fs::read_link(name_of(&self.find(path)?)).ok()?))
     }
 
-    fn find(&self, path: &Path) -> Option<OwnedFd> {
+    /// A descriptor of the `O_PATH` kind.
+    pub fn find(&self, path: &Path) -> Option<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let find = || rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
         std::iter::repeat_with(find).take(MAX_TRIES).find(|found| !matches!(found, Err(Errno::AGAIN)))?.ok()

@@ -69,6 +69,7 @@ impl Counts {
         // slots are read first, and applied last.
         let slots = area.read(|view, header| lanes.read_slots(view, header))?;
         let mut notes = 0;
+        self.sites.generated.catch_up(identity, context.sink);
         area.read(|view, header| {
             lanes.read_notes(view, header, |lane, note| {
                 notes += 1;
@@ -95,9 +96,10 @@ impl Counts {
         match note {
             Note::Module { .. }
             | Note::Frame { .. }
+            | Note::GeneratedFrame { .. }
             | Note::Site { .. }
             | Note::PythonText { .. }
-            | Note::PythonFrame { .. } => self.sites.define(lane, note, identity.pid, context),
+            | Note::PythonFrame { .. } => self.sites.define(lane, note, identity, context),
             Note::ThreadStart { .. }
             | Note::ThreadName { .. }
             | Note::ThreadEnd { .. }

@@ -7,6 +7,7 @@ mod bypass;
 pub(crate) mod counts;
 mod descriptors;
 pub(crate) mod end;
+mod generated;
 mod heap;
 pub(crate) mod identity;
 mod mappings;
@@ -228,6 +229,7 @@ impl Image {
         self.add_rows(&mut row, context);
         context.sink.intervals.rows.processes.push(row);
         self.warn_of_bypass(context);
+        self.counts.sites.generated.end(&self.identity, context.sink);
         self.counts.sites.release(&mut context.sink.catalog);
 
         let end_ns = cause.known_time_ns().unwrap_or_else(|| context.sink.intervals.time_of(left_at_ns));

@@ -14,12 +14,13 @@ use heaplapse_shm::view::Corrupt;
 use heaplapse_symbols::Root;
 use rustc_hash::FxHashMap;
 
+use super::generated::GeneratedCode;
+use super::identity::Identity;
 use crate::context::Context;
 use crate::ids::Pid;
 use crate::output::Sink;
 use crate::output::catalog::{Catalog, Use};
 use crate::output::python::{self, TextId};
-use crate::output::records::Records;
 use crate::output::stacks::Full;
 use crate::probes::files;
 use crate::warnings;
@@ -48,17 +49,8 @@ struct Site {
 enum Frame {
     Unused(Location),
     Used(LocationId),
-}
-
-impl Frame {
-    fn location(&mut self, catalog: &mut Catalog, records: &mut Records) -> LocationId {
-        let id = match *self {
-            Self::Unused(location) => catalog.location(location, records),
-            Self::Used(id) => id,
-        };
-        *self = Self::Used(id);
-        id
-    }
+    /// Its address. Other code may be there by the time of the next site.
+    Generated(u64),
 }
 
 /// What the numbers in one lane's notes mean.
@@ -71,6 +63,8 @@ struct Lane {
     /// The stacks from the outermost frame of the last site down to that site.
     previous: Vec<Result<StackId, Full>>,
     outermost_frame: u32,
+    /// Whether the frame just inside that one is generated code.
+    ends_in_generated_code: bool,
 }
 
 #[derive(Default)]
@@ -80,20 +74,22 @@ pub(crate) struct Sites {
     /// By the key and path that the recorder gave.
     modules: FxHashMap<(u64, Vec<u8>), Use>,
     warned_of: Vec<Flaw>,
+    pub(super) generated: GeneratedCode,
     /// Where its debug files may be. Taken at its start, since its notes may be read only after its end.
     first_root: Option<Arc<Root>>,
 }
 
 impl Sites {
     pub(crate) fn new(pid: Pid) -> Self {
-        Self { first_root: Root::of_process(pid.get()), ..Self::default() }
+        let first_root = Root::of_process(pid.get());
+        Self { generated: GeneratedCode::new(first_root.clone()), first_root, ..Self::default() }
     }
 
     pub(crate) fn define(
         &mut self,
         lane: usize,
         note: Note,
-        pid: Pid,
+        identity: &Identity,
         context: &mut Context,
     ) -> Result<(), Corrupt> {
         if self.lanes.len() <= lane {
@@ -105,13 +101,14 @@ impl Sites {
                 let used = self
                     .modules
                     .entry((key, path.to_vec()))
-                    .or_insert_with(|| acquire(key, path, pid, self.first_root.as_ref(), context));
+                    .or_insert_with(|| acquire(key, path, identity.pid, self.first_root.as_ref(), context));
                 lane.modules.push(used.id);
             }
             Note::Frame { module, address } => {
                 let module = *lane.modules.get(module as usize).ok_or(Corrupt)?;
                 lane.frames.push(Frame::Unused(Location::Code { module, address }));
             }
+            Note::GeneratedFrame { address } => lane.frames.push(Frame::Generated(address)),
             Note::PythonText { width, characters } => {
                 lane.python_texts.push(context.sink.catalog.python.text(width, characters)?);
             }
@@ -123,7 +120,13 @@ impl Sites {
                 lane.python_frames.push(catalog.python_location(frame, records));
             }
             Note::Site { site, kept, frames } if site < MAX_SITES.into() => {
-                let defined = lane.site(kept as usize, frames.as_chunks().0, context.sink)?;
+                let defined = lane.site(
+                    kept as usize,
+                    frames.as_chunks().0,
+                    &mut self.generated,
+                    identity,
+                    context.sink,
+                )?;
                 if self.sites.len() <= site as usize {
                     self.sites.resize(site as usize + 1, None);
                 }
@@ -183,7 +186,9 @@ impl Lane {
         &mut self,
         kept: usize,
         frames: &[[u8; 4]],
-        Sink { catalog, records, .. }: &mut Sink,
+        generated: &mut GeneratedCode,
+        identity: &Identity,
+        sink: &mut Sink,
     ) -> Result<Site, Corrupt> {
         if kept > self.previous.len() || kept + frames.len() > MAX_FRAMES + 1 {
             return Err(Corrupt);
@@ -191,27 +196,46 @@ impl Lane {
         self.previous.truncate(kept);
         let mut stack = self.previous.last().copied().unwrap_or(Ok(StackId::EMPTY));
         for frame in frames.iter().rev().map(|frame| u32::from_ne_bytes(*frame)) {
+            let mut is_generated = false;
             let location = match frame {
                 FIRST_PYTHON_FRAME.. => {
                     *self.python_frames.get((frame - FIRST_PYTHON_FRAME) as usize).ok_or(Corrupt)?
                 }
-                CUT_FRAME | PYTHON_CUT_FRAME => catalog.location(Location::Cut, records),
-                GENERATED_FRAME => catalog.location(Location::Generated, records),
-                _ => self
-                    .frames
-                    .get_mut((frame - FIRST_FRAME) as usize)
-                    .ok_or(Corrupt)?
-                    .location(catalog, records),
+                CUT_FRAME | PYTHON_CUT_FRAME => sink.catalog.location(Location::Cut, &mut sink.records),
+                GENERATED_FRAME => sink.catalog.location(Location::Generated, &mut sink.records),
+                _ => {
+                    let known = self.frames.get_mut((frame - FIRST_FRAME) as usize).ok_or(Corrupt)?;
+                    match *known {
+                        Frame::Used(id) => id,
+                        Frame::Unused(location) => {
+                            let id = sink.catalog.location(location, &mut sink.records);
+                            *known = Frame::Used(id);
+                            id
+                        }
+                        Frame::Generated(address) => {
+                            is_generated = true;
+                            generated.location(address, identity, sink)
+                        }
+                    }
+                }
             };
-            if self.previous.is_empty() {
-                self.outermost_frame = frame;
+            match self.previous.len() {
+                0 => self.outermost_frame = frame,
+                1 => self.ends_in_generated_code = is_generated,
+                _ => {}
             }
-            stack = stack.and_then(|caller| catalog.stack(Stack { caller, location }, records));
+            stack =
+                stack.and_then(|caller| sink.catalog.stack(Stack { caller, location }, &mut sink.records));
             self.previous.push(stack);
         }
         Ok(match (stack, self.outermost_frame) {
-            (Err(full), _) => Site { stack: catalog.merged_stack(records), flaw: Some(Flaw::Merged(full)) },
+            (Err(full), _) => {
+                Site { stack: sink.catalog.merged_stack(&mut sink.records), flaw: Some(Flaw::Merged(full)) }
+            }
             (Ok(StackId::EMPTY), _) => Site { stack: StackId::EMPTY, flaw: None },
+            (Ok(stack), CUT_FRAME) if self.ends_in_generated_code && self.previous.len() <= MAX_FRAMES => {
+                Site { stack, flaw: Some(Flaw::Generated) }
+            }
             (Ok(stack), CUT_FRAME) => Site { stack, flaw: Some(Flaw::Cut) },
             (Ok(stack), PYTHON_CUT_FRAME) => Site { stack, flaw: Some(Flaw::PythonCut) },
             (Ok(stack), GENERATED_FRAME) => Site { stack, flaw: Some(Flaw::Generated) },

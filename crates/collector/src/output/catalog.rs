@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use heaplapse_format::extras::{Language, ModuleLanguage};
@@ -12,6 +13,7 @@ use heaplapse_symbols::{Root, build_id_of};
 use heaplapse_text as text;
 use rustc_hash::FxHashMap;
 
+use super::generated::{self, Generated};
 use super::python::{self, Python};
 use super::records::Records;
 use super::stacks::{Full, Stacks};
@@ -38,6 +40,7 @@ pub(crate) struct Catalog {
     stacks: Stacks,
     unnamed: Vec<Request>,
     pub(crate) python: Python,
+    generated: Generated,
 }
 
 /// A module that an image uses, and must [`Catalog::release`].
@@ -47,8 +50,8 @@ pub(crate) struct Use {
 
 impl Catalog {
     pub(crate) fn new(symbolizer: Symbolizer) -> Self {
-        let (modules, module_ids, locations, stacks, unnamed, python) = Default::default();
-        Self { symbolizer, modules, module_ids, locations, stacks, unnamed, python }
+        let (modules, module_ids, locations, stacks, unnamed, python, generated) = Default::default();
+        Self { symbolizer, modules, module_ids, locations, stacks, unnamed, python, generated }
     }
 
     /// `key` and `path` are what the recorder knows of it.
@@ -99,20 +102,53 @@ impl Catalog {
         if let Some(&id) = self.python.locations.get(&frame) {
             return id;
         }
-        let module = *self.python.module.get_or_insert_with(|| {
-            let id = ModuleId(self.modules.len() as u32);
-            let module = Module { path: python::MODULE.into(), build_id: Vec::new() };
-            records.add(Record::Module(module.clone()));
-            records.add_extra(ModuleLanguage::new(id, Language::Python));
-            self.modules.push(Known { module, users: 0 });
-            id
-        });
-        let id = LocationId(self.locations.len() as u32);
-        let location = Location::Code { module, address: self.python.locations.len() as u64 };
-        records.add(Record::Location(location));
+        let module =
+            self.python.module.unwrap_or_else(|| self.module_of(Language::Python, python::MODULE, records));
+        self.python.module = Some(module);
+        let id = self.new_location_in(module, records);
         records.add(Record::Names(Names { location: id, symbols: vec![self.python.symbol(frame)] }));
-        self.locations.insert(location, id);
         self.python.locations.insert(frame, id);
+        id
+    }
+
+    pub(crate) fn generated_location(&mut self, name: &Rc<str>, records: &mut Records) -> LocationId {
+        if let Some(&id) = self.generated.locations.get(name) {
+            return id;
+        }
+        let id = self.nameless_generated_location(records);
+        self.name_generated(id, name, records);
+        id
+    }
+
+    /// It may get its name later.
+    pub(crate) fn nameless_generated_location(&mut self, records: &mut Records) -> LocationId {
+        let known = self.generated.module;
+        let module = known.unwrap_or_else(|| self.module_of(Language::Generated, generated::MODULE, records));
+        self.generated.module = Some(module);
+        self.new_location_in(module, records)
+    }
+
+    pub(crate) fn name_generated(&mut self, location: LocationId, name: &Rc<str>, records: &mut Records) {
+        records.add(Record::Names(Names { location, symbols: vec![generated::symbol(name)] }));
+        self.generated.locations.entry(Rc::clone(name)).or_insert(location);
+    }
+
+    /// Defines the module that stands for all frames of a language.
+    fn module_of(&mut self, language: Language, path: &str, records: &mut Records) -> ModuleId {
+        let id = ModuleId(self.modules.len() as u32);
+        let module = Module { path: path.into(), build_id: Vec::new() };
+        records.add(Record::Module(module.clone()));
+        records.add_extra(ModuleLanguage::new(id, language));
+        self.modules.push(Known { module, users: 0 });
+        id
+    }
+
+    /// For such a module, whose addresses only tell its locations apart.
+    fn new_location_in(&mut self, module: ModuleId, records: &mut Records) -> LocationId {
+        let id = LocationId(self.locations.len() as u32);
+        let location = Location::Code { module, address: id.0.into() };
+        records.add(Record::Location(location));
+        self.locations.insert(location, id);
         id
     }
 

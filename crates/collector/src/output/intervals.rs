@@ -53,6 +53,11 @@ impl Intervals {
         self.clock.now_ns().clamp(self.start_ns(), self.end_ns())
     }
 
+    /// What the wall clock, as it is set now, showed at a time of the recording.
+    pub(crate) fn wall_time(&self, time_ns: u64) -> std::time::SystemTime {
+        std::time::SystemTime::now() - Duration::from_nanos(self.clock.now_ns().saturating_sub(time_ns))
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         self.clock.now_ns() >= self.end_ns()
     }

@@ -3,6 +3,7 @@
 
 pub(crate) mod catalog;
 pub(crate) mod endpoints;
+pub(crate) mod generated;
 pub(crate) mod intervals;
 pub(crate) mod python;
 pub(crate) mod records;

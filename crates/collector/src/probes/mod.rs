@@ -6,6 +6,7 @@ pub(crate) mod descriptors;
 pub(crate) mod files;
 pub(crate) mod hardware;
 pub(crate) mod life;
+pub(crate) mod perf_map;
 pub(crate) mod procfs;
 
 use self::allocators::Allocators;

@@ -99,6 +99,12 @@ pub fn name_of(pid: u32) -> String {
     text::from_bytes(name.strip_suffix(b"\n").unwrap_or(&name))
 }
 
+/// The user that owns the files which the process makes.
+pub(crate) fn user(pid: Pid) -> Option<u32> {
+    let status = read(&format!("/proc/{pid}/status"))?;
+    std::str::from_utf8(value(&status, "Uid")?).ok()?.split_whitespace().last()?.parse().ok()
+}
+
 /// The pid in our namespace, while the process has not been reaped.
 pub(crate) fn pid_of(pidfd: &OwnedFd) -> Option<Pid> {
     Pid::new(number(&read(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?, "Pid")?)

@@ -5,6 +5,7 @@
 //! | The thread's own stack | Directly: it lasts as long as the thread |
 //! | Another stack that the call is running on | Directly, once the kernel has vouched for the page |
 //! | Wherever a frame pointer leads from there | By the kernel, since another thread may unmap it at any moment |
+//! | Anything but the thread's own stack, past code without unwind tables | By the kernel: the frame pointer may be none |
 
 use core::ops::Range;
 
@@ -17,6 +18,8 @@ const UNKNOWN_STACK_BYTES: core::ops::RangeInclusive<u64> = 64 << 20..=4 << 30;
 const OUTERMOST_FRAME: usize = 256;
 /// Reads this close to the start of a page may lie past the end of a stack in the page before.
 const OVERSHOOT: usize = 256;
+/// On a stack whose end is unknown, a frame pointer that is further off than this is taken for data.
+const LARGEST_FOREIGN_FRAME: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Guard {
@@ -30,6 +33,8 @@ pub(crate) struct Guard {
     stack_bytes: Option<usize>,
     /// The present walk may have left the stack that it began on.
     has_leapt: bool,
+    /// The present walk has passed code without unwind tables.
+    is_guessing: bool,
     /// The last address that the present walk had to ask about.
     asked: usize,
 }
@@ -45,6 +50,7 @@ impl Guard {
         let end = if self.is_own(sp) { self.own.end } else { (sp | (PAGE - 1)) + 1 };
         (self.start, self.length) = (sp, (end - sp).saturating_sub(7));
         self.has_leapt = false;
+        self.is_guessing = false;
         self.asked = 0;
     }
 
@@ -88,6 +94,19 @@ impl Guard {
         }
     }
 
+    /// Whether `bp` can be the frame pointer of the frame at `sp`. If so, the rest of the walk is a guess.
+    pub(super) fn guess_frame(&mut self, sp: usize, bp: usize) -> bool {
+        let end =
+            if self.own.contains(&sp) { self.own.end } else { sp.saturating_add(LARGEST_FOREIGN_FRAME) };
+        let can_be = bp.is_multiple_of(8) && bp >= sp && bp.saturating_add(16) <= end;
+        self.is_guessing |= can_be;
+        can_be
+    }
+
+    pub(super) fn is_known_as_own(&self, address: usize) -> bool {
+        self.own.contains(&address)
+    }
+
     /// Whether the present walk has read what may be gone next time.
     pub(super) fn has_leapt(&self) -> bool {
         self.has_leapt
@@ -114,7 +133,8 @@ impl Guard {
         }
         if self.own.contains(&address) {
             (self.start, self.length) = (self.own.start, self.own.len().saturating_sub(7));
-        } else if self.has_leapt {
+        } else if self.has_leapt || self.is_guessing {
+            self.has_leapt = true;
             return sys::read_word(address).ok();
         } else if sys::is_readable(address) {
             (self.start, self.length) = (address & !(PAGE - 1), PAGE - 7);

@@ -3,6 +3,7 @@
 //! A hot site is found in the [`trie`] by a run of loads and compares. Any other is found by a
 //! [`walk`] with cached rules, and a hash of the frames that it gives. Where Python runs, the two are [`mixed`].
 
+mod calls;
 mod cfi;
 mod check;
 mod expression;

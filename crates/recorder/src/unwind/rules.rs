@@ -2,6 +2,7 @@
 
 use heaplapse_shm::note::{CUT_FRAME, FIRST_FRAME, GENERATED_FRAME, Note};
 
+use super::calls;
 use super::cfi::{self, Cfa, Frame, Saved};
 use super::expression::frame_pointer_offset;
 use crate::arch::register;
@@ -26,6 +27,8 @@ pub(super) enum Step {
     StoredAtBp,
     /// The outermost frame.
     End,
+    /// The code has no unwind tables, but may keep a frame pointer.
+    NoTables,
     /// Nothing is known about the caller.
     Cut,
     /// Only the walk with all registers can go on from here.
@@ -39,6 +42,10 @@ pub(super) struct Rule(u64);
 
 impl Rule {
     const BP_UNCHANGED: i8 = i8::MIN;
+
+    /// For a frame that has pushed its caller's frame pointer, and points its own at that.
+    pub(super) const BY_FRAME_POINTER: Self =
+        Self(16 << 40 | (-2i8 as u8 as u64) << 32 | Step::FromBp as u64);
 
     /// `None` where an offset does not fit.
     fn new(frame: u32, step: Step, cfa_offset: i32, bp_offset: Option<i32>) -> Option<Self> {
@@ -115,7 +122,8 @@ impl Rule {
 #[derive(Default)]
 pub(super) struct Rules {
     by_address: Table<Rule>,
-    // These two go by file, not by address, so they outlast any unloading.
+    return_addresses: Table<bool>,
+    // These two go by file, not by address, so they outlast any unloading. Generated code has module 0.
     frames: Table<u32>,
     modules: Table<u32>,
     /// The sizes of the frames whose step is [`Step::FarFromSp`].
@@ -139,16 +147,45 @@ impl Rules {
     #[inline(never)]
     fn learn(&mut self, address: usize, journal: &mut Journal) -> Option<Rule> {
         let rule = match loaded::owner_of(address) {
+            None if calls::call_before(address.wrapping_add(1)).is_some() => {
+                self.generated(address, journal)?
+            }
             None => Rule::without_offsets(GENERATED_FRAME, Step::End),
             Some(owner) => self.in_module(&owner, address, journal)?,
         };
         if self.by_address.len() >= MAX_RULES {
-            self.by_address.clear();
+            self.forget_addresses();
         }
         if address != 0 {
             self.by_address.insert(address as u64, rule)?;
         }
         Some(rule)
+    }
+
+    /// The rule for an address in no module, which is known to be code.
+    pub(super) fn generated(&mut self, address: usize, journal: &mut Journal) -> Option<Rule> {
+        let address = address as u64;
+        if address == 0 || !self.can_number(address) {
+            return Some(Rule::without_offsets(GENERATED_FRAME, Step::End));
+        }
+        let frame = self.frame(address, Note::GeneratedFrame { address }, journal)?;
+        Some(Rule::without_offsets(frame, Step::NoTables))
+    }
+
+    /// The code at `address` has been seen to use the register for data, so no walk need read it again.
+    pub(super) fn lacks_frame_pointer(&mut self, address: usize, rule: Rule) -> Option<()> {
+        self.by_address.insert(address as u64, Rule::without_offsets(rule.frame(), Step::Cut))
+    }
+
+    /// See [`calls::can_return_to`].
+    pub(super) fn can_return_to(&mut self, pc: usize) -> bool {
+        self.return_addresses.get(pc as u64).unwrap_or_else(|| {
+            let can = calls::can_return_to(pc);
+            if pc != 0 && self.return_addresses.len() < MAX_RULES {
+                self.return_addresses.insert(pc as u64, can);
+            }
+            can
+        })
     }
 
     fn in_module(&mut self, owner: &Owner, address: usize, journal: &mut Journal) -> Option<Rule> {
@@ -161,7 +198,7 @@ impl Rules {
             Some(unwind) => Rule::simplify(frame, &unwind, &mut self.far)
                 .unwrap_or(Rule::without_offsets(frame, Step::Unusual)),
             // The loader's entry point has no unwind table.
-            None => Rule::without_offsets(frame, if owner.is_loader { Step::End } else { Step::Cut }),
+            None => Rule::without_offsets(frame, if owner.is_loader { Step::End } else { Step::NoTables }),
         })
     }
 
@@ -176,13 +213,21 @@ impl Rules {
             self.modules.insert(owner.identity(), number).map(|()| number)
         })?;
         let address = address.wrapping_sub(owner.bias) as u64;
-        if module >= u16::MAX.into() || address >> 48 != 0 || self.frames.len() >= HIDDEN_FRAME as usize / 2 {
+        if module >= u16::MAX.into() || !self.can_number(address) {
             return Some(CUT_FRAME);
         }
         let key = u64::from(module + 1) << 48 | address;
+        self.frame(key, Note::Frame { module: module.into(), address }, journal)
+    }
+
+    fn can_number(&self, address: u64) -> bool {
+        address >> 48 == 0 && self.frames.len() < HIDDEN_FRAME as usize / 2
+    }
+
+    fn frame(&mut self, key: u64, definition: Note, journal: &mut Journal) -> Option<u32> {
         self.frames.get(key).or_else(|| {
             let number = FIRST_FRAME + self.frames.len() as u32;
-            journal.note(Note::Frame { module: module.into(), address })?;
+            journal.note(definition)?;
             self.frames.insert(key, number).map(|()| number)
         })
     }
@@ -193,6 +238,7 @@ impl Rules {
 
     pub(super) fn forget_addresses(&mut self) {
         self.by_address.clear();
+        self.return_addresses.clear();
     }
 }
 

@@ -1,5 +1,7 @@
 //! Walks the stack: with cached rules and two registers where that will do, else with all of them.
 
+mod frame_pointers;
+
 use core::ops::{ControlFlow, Range};
 
 use heaplapse_shm::note::{CUT_FRAME, GENERATED_FRAME, MAX_FRAMES};
@@ -47,6 +49,7 @@ enum Outcome {
 }
 
 /// Where a walk by rules has got to.
+#[derive(Clone, Copy)]
 struct Position {
     pc: usize,
     sp: usize,
@@ -143,6 +146,15 @@ impl Walker {
         Some(value)
     }
 
+    #[inline(always)]
+    fn frame_pointer<const LEARN: bool>(&mut self, saved_at: Option<usize>, start: Caller) -> Option<usize> {
+        match saved_at {
+            Some(address) => self.read::<LEARN>(address, start),
+            None if LEARN => self.reads.push(Read::FramePointer(start.bp)).map(|()| start.bp),
+            None => Some(start.bp),
+        }
+    }
+
     /// Moves on to the caller of the frame at `at`, in a walk that began at `start`.
     #[inline(always)]
     fn step<const LEARN: bool>(&mut self, rule: Rule, at: &mut Position, start: Caller) -> Result<(), Halt> {
@@ -152,12 +164,7 @@ impl Walker {
             at.sp = at.sp.wrapping_add_signed(rule.cfa_offset());
             base = at.sp;
         } else if rule.is(Step::FromBp) || rule.is(Step::StoredAtBp) {
-            let bp = match at.bp_at {
-                Some(address) => self.read::<LEARN>(address, start),
-                None if LEARN => self.reads.push(Read::FramePointer(start.bp)).map(|()| start.bp),
-                None => Some(start.bp),
-            };
-            let bp = bp.ok_or(Halt::Unreadable)?;
+            let bp = self.frame_pointer::<LEARN>(at.bp_at, start).ok_or(Halt::Unreadable)?;
             let near_bp = bp.wrapping_add_signed(rule.cfa_offset());
             self.guard.leap(at.sp, near_bp);
             if rule.is(Step::StoredAtBp) {
@@ -203,6 +210,9 @@ impl Walker {
                 }
             }
             match self.step::<LEARN>(rule, &mut at, caller) {
+                Err(Halt::ByRule) if rule.is(Step::NoTables) => {
+                    return self.past_tables::<LEARN, UNTIL>(rule, at, caller, stop, journal);
+                }
                 Err(Halt::ByRule) => return self.stop_at(rule, at.sp),
                 Err(Halt::Unreadable) => return self.frames.push(CUT_FRAME).map(|()| Outcome::Fragile),
                 Ok(()) if at.pc == 0 => return Some(self.ended_in_the_unknown(at.sp)),
