@@ -181,7 +181,8 @@ impl Diff {
         if mode == Mode::Stacks && (frames_differ || !mismatch.is_empty()) {
             lacks_python = runs.old.drop_python_sites() | runs.new.drop_python_sites();
             // The scope may have left Python out.
-            if !lacks_python && !(scopes.old.is_everything() && scopes.new.is_everything()) {
+            let is_narrowed = !scopes.old.is_everything() || !scopes.new.is_everything();
+            if is_narrowed && !lacks_python {
                 mismatch.forget_python();
             }
         }
