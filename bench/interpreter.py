@@ -66,11 +66,17 @@ def python(programs: Programs, args: Namespace, out: Output) -> None:
             costs |= against_plain(plain, commands, args.peer_runs)[1]
             share = (default - 1) / (costs[MEMRAY_OBJECTS].wall - 1)
             out.target(share <= 0.5, f"{name} adds {share:.0%} of what memray does")
-        out.row(name, f"{seconds:.2f}", *(f"{it.wall:.2f}x, {it.size / 1e3:,.0f} kB" for it in costs.values()))
+        out.row(
+            name, f"{seconds:.2f}", *(f"{it.wall:.2f}x, {it.size / 1e3:,.0f} kB" for it in costs.values())
+        )
 
     if not args.jobs or "memory" in args.jobs:
         command = [*interpreter, f"{SOURCES}/python_imports.py", "import"]
         alone, recorded_bytes = (memory(programs, wrapper, command, 1) for wrapper in ([], programs.record()))
         in_program, collector = (recorded_bytes.program - alone.program) / MIB, recorded_bytes.collector / MIB
-        out.target(in_program + collector <= 120, f"import pandas takes {in_program + collector:.0f} MiB more")
-        print(f"\nOn `import pandas` the program grows by {in_program:.0f} MiB, and the collector takes {collector:.0f}.")
+        out.target(
+            in_program + collector <= 120, f"import pandas takes {in_program + collector:.0f} MiB more"
+        )
+        print(
+            f"\nOn `import pandas` the program grows by {in_program:.0f} MiB, and the collector takes {collector:.0f}."
+        )

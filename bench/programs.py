@@ -62,7 +62,9 @@ class Programs:
         blocks = f"count={self.count(5_000_000 * share)}"
         spawn = f"i=0; while [ $i -lt {self.count(2000 * share)} ]; do /bin/true; i=$((i+1)); done"
         return {
-            "python": Workload(["/usr/bin/python3", f"{SOURCES}/python_work.py", rounds], 1.30, 8, ("--python", "off")),
+            "python": Workload(
+                ["/usr/bin/python3", f"{SOURCES}/python_work.py", rounds], 1.30, 8, ("--python", "off")
+            ),
             "sqlite": Workload(["sqlite3", ":memory:", *scripts], 1.12, 15),
             "perl": Workload(["perl", f"{SOURCES}/perl_work.pl", rounds], 1.15, 8),
             "cc1plus": Workload([cc1plus, *compile_flags, f"{SOURCES}/templates.cpp"], 1.30, 5),

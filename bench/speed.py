@@ -55,7 +55,9 @@ def modes(programs: Programs, args: Namespace, out: Output) -> None:
         out.row(name, *(f"{wall:.2f}x" for wall in walls))
 
 
-def slowdown_by_profiler(programs: Programs, args: Namespace, command: Command, *flags: str) -> dict[str, float]:
+def slowdown_by_profiler(
+    programs: Programs, args: Namespace, command: Command, *flags: str
+) -> dict[str, float]:
     runs = {name: args.peer_runs if name in PEERS else args.runs for name in programs.profilers()}
     wrappers = programs.profilers(*flags).items()
     return {

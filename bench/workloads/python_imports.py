@@ -6,7 +6,9 @@ job = sys.argv[1]
 library = importlib.import_module("sympy" if job == "sympy" else "pandas")
 if job == "pandas":
     rows = range(50_000)
-    sales = library.DataFrame({"user": [row * 7919 % 500 for row in rows], "city": [f"c{row % 30}" for row in rows]})
+    sales = library.DataFrame(
+        {"user": [row * 7919 % 500 for row in rows], "city": [f"c{row % 30}" for row in rows]}
+    )
     users = library.DataFrame({"user": range(500), "weight": [user / 7 for user in range(500)]})
     print(len(sales.merge(users, on="user").groupby("city").weight.describe().to_csv()))
 elif job == "sympy":

@@ -11,14 +11,23 @@ import weakref
 def blocks():
     before = sys.getallocatedblocks()
     kept = [object() for _ in range(10_000)]
-    print("blocks", before > 1000, round((sys.getallocatedblocks() - before) / len(kept), 1))
+    print(
+        "blocks",
+        before > 1000,
+        round((sys.getallocatedblocks() - before) / len(kept), 1),
+    )
 
 
 def traces():
     tracemalloc.start(3)
     kept = [bytes(100 + number) for number in range(1000)]
     statistic = tracemalloc.take_snapshot().statistics("lineno")[0]
-    print("traced", round(statistic.count, -2), round(statistic.size, -4), tracemalloc.get_object_traceback(kept[5]))
+    print(
+        "traced",
+        round(statistic.count, -2),
+        round(statistic.size, -4),
+        tracemalloc.get_object_traceback(kept[5]),
+    )
     tracemalloc.stop()
 
 
@@ -38,7 +47,9 @@ def cycles():
 def dying_code():
     code = compile("1", "gone.py", "eval")
     eval(code)
-    watcher = weakref.ref(code, lambda _: print("code died", len([bytes(99) for _ in range(9)])))
+    watcher = weakref.ref(
+        code, lambda _: print("code died", len([bytes(99) for _ in range(9)]))
+    )
     del code
     gc.collect()
     print(watcher() is None)
@@ -78,6 +89,14 @@ def very_deep():
 if __name__ == "__main__":
     with multiprocessing.get_context("fork").Pool(2) as pool:
         print(pool.map(abs, range(-3, 0)))
-    for check in (blocks, traces, cycles, dying_code, broken_line_table, too_much, very_deep):
+    for check in (
+        blocks,
+        traces,
+        cycles,
+        dying_code,
+        broken_line_table,
+        too_much,
+        very_deep,
+    ):
         check()
     sys.exit(7)

@@ -24,7 +24,11 @@ for function in (api.PyMem_Malloc, api.PyObject_Malloc):
     function.restype = ctypes.c_void_p
     function.argtypes = [ctypes.c_size_t]
 
-ALLOCATORS = {"malloc": libc.malloc, "memory": api.PyMem_Malloc, "object": api.PyObject_Malloc}
+ALLOCATORS = {
+    "malloc": libc.malloc,
+    "memory": api.PyMem_Malloc,
+    "object": api.PyObject_Malloc,
+}
 dice = random.Random(14)
 lock = threading.Lock()
 probes = []
@@ -50,7 +54,9 @@ def probe(*_):
         size = dice.choice([dice.randrange(1, 513), dice.randrange(513, 3000)])
     allocate, entry = ALLOCATORS[kind], [kind, size, None]
     probes.append(entry)
-    entry[2] = frames(); allocate(size)  # fmt: skip  # noqa: E702
+    # fmt: off
+    entry[2] = frames(); allocate(size)  # noqa: E702
+    # fmt: on
     return 0
 
 
@@ -113,7 +119,11 @@ def handle(depth):
 def far_apart(depth):
     """Jumps between lines, and runs of bytecode, that take several entries of a line table."""
     source = "def far(depth):\n    for _ in range(2):\n" + "\n" * dice.randrange(400)
-    source += "        depth = " + " + ".join(["depth"] * dice.randrange(1, 150)) + " and depth\n"
+    source += (
+        "        depth = "
+        + " + ".join(["depth"] * dice.randrange(1, 150))
+        + " and depth\n"
+    )
     source += "\n" * dice.randrange(300) + "        wander(depth * _)\nfar(depth)"
     run_source(source, "far.py", depth)
 
@@ -130,7 +140,11 @@ def fresh_code(depth):
     """The code dies at once, and the next has its address."""
     number = dice.randrange(40)
     file = dice.choice(["<made>", f"made{number}.py", "été.py", "цех.py", "🐍.py"])
-    run_source("\n" * number + f"def made{number}(): wander(depth)\nmade{number}()", file, depth)
+    run_source(
+        "\n" * number + f"def made{number}(): wander(depth)\nmade{number}()",
+        file,
+        depth,
+    )
 
 
 def renamed(depth):
