@@ -31,6 +31,31 @@ fn assert_runs_unseen(flags: &str, change: &str, kind: &str, advice: &str) {
 }
 
 #[test]
+fn a_way_to_the_allocator_that_leads_past_the_recorder() {
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdlib.h>
+        int main(int argc, char **argv) {
+            void *handle = RTLD_DEFAULT;
+            if (argv[1][0] == 'p') handle = dlopen(NULL, RTLD_NOW);
+            if (argv[1][0] == 'l') handle = dlopen("libc.so.6", RTLD_NOW);
+            if (argv[1][0] == 'n') return !dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW);
+            ((void (*)(void *))dlsym(handle, "free"))(malloc(1 << 20));
+        }"#;
+    let folder = Folder::new();
+    folder.compile("prog.c", source);
+    for seen in ["default", "program"] {
+        let (_, report) = folder.record(&["./prog", seen]);
+        assert_eq!(report.warnings("allocator"), [""; 0]);
+        assert!(report.total("peak_bytes") >= 1 << 20 && report.total("leaked_bytes") < 1 << 20, "{seen}");
+    }
+    for (unseen, advice) in [("library", "RTLD_DEFAULT"), ("namespace", "dlmopen")] {
+        assert_eq!(assert_warns(&folder, &["./prog", unseen], "allocator", advice)["exit"]["code"], 0);
+    }
+}
+
+#[test]
 fn a_static_program() {
     assert_runs_unseen("-static", "", "static", "dynamically");
     assert_runs_unseen("-static-pie", "", "static", "dynamically");

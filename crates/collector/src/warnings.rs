@@ -131,6 +131,18 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "{name} called the C library from an IFUNC resolver, before the recorder could start. What it allocated, mapped, read or wrote there is not counted"
             ),
         )),
+        flag::ALLOCATOR_LOOKED_UP => Some((
+            Kind::Allocator,
+            format!(
+                "{name} looked up malloc or free in one library. Calls through that pointer are not counted, and a block that is freed so shows as leaked. Look it up with RTLD_DEFAULT, or ctypes.CDLL(None) in Python"
+            ),
+        )),
+        flag::OTHER_NAMESPACE => Some((
+            Kind::Allocator,
+            format!(
+                "{name} opened a library with dlmopen, which gives it a C library of its own. What it allocates or maps is not counted. Open it with dlopen"
+            ),
+        )),
         flag::PLUGIN_UNSEEN => Some((
             Kind::Allocator,
             format!(

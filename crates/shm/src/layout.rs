@@ -101,6 +101,10 @@ pub mod flag {
     pub const EARLY_CALLS: u64 = 1 << 12;
     /// A deep-bound plugin calls past the recorder.
     pub const PLUGIN_UNSEEN: u64 = 1 << 13;
+    /// The program asked one library for `malloc` or its kin, and so got a pointer that leads past the recorder.
+    pub const ALLOCATOR_LOOKED_UP: u64 = 1 << 14;
+    /// The program called `dlmopen` for a namespace that has no recorder.
+    pub const OTHER_NAMESPACE: u64 = 1 << 15;
     /// The program has locked all the memory that it may, so the recorder could map none, and stopped counting.
     pub const LOCK_LIMIT: u64 = 1 << 16;
     /// A child was forked in the middle of a hook, and made calls before that had returned.

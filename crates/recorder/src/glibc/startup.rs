@@ -116,6 +116,12 @@ impl Modules {
         unsafe { (self.loader().find(b"_r_debug")? as *const Rendezvous).as_ref() }
     }
 
+    /// Whether `dlopen` gave this for the program itself, so that a search by it finds the hooks.
+    pub(crate) fn is_handle_of_program(&self, handle: usize) -> bool {
+        let first = self.rendezvous().and_then(|rendezvous| rendezvous.first);
+        first.is_some_and(|map| sys::address_of(map) == handle)
+    }
+
     /// The module whose `malloc` the recorder's passes calls on to.
     pub(crate) fn allocator(&self) -> &'static Module {
         &self.all[self.allocator]

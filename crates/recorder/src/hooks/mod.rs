@@ -38,6 +38,7 @@ mod io;
 mod launch;
 mod lifetime;
 mod locking;
+mod lookups;
 mod malloc;
 mod mapping;
 mod plugins;
