@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use heaplapse_analysis::diff::{Coverage, Mismatch, Sides};
-use heaplapse_analysis::{Recording, text, units};
+use heaplapse_analysis::{Figures, Recording, text, units};
 use heaplapse_format::{Exit, Labels, Summary};
 
 use crate::metric::{self, Metric};
@@ -13,6 +13,7 @@ use crate::{Error, words};
 pub(crate) struct Run {
     pub(crate) file: PathBuf,
     pub(crate) summary: Summary,
+    figures: Figures,
     stated: Coverage,
     /// It takes reading the whole file.
     found: OnceLock<Coverage>,
@@ -28,7 +29,7 @@ pub(crate) fn mismatch(old: &[&Run], new: &[&Run]) -> Mismatch {
 
 impl Run {
     pub(crate) fn new(file: PathBuf, summary: Summary, stated: Coverage) -> Self {
-        Self { file, summary, stated, found: OnceLock::new() }
+        Self { file, figures: (&summary).into(), summary, stated, found: OnceLock::new() }
     }
 
     fn coverage(&self, is_in_doubt: bool) -> &Coverage {
@@ -42,7 +43,7 @@ impl Run {
     }
 
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
-        metric.value(&(&self.summary).into())
+        metric.value(&self.figures)
     }
 
     pub(crate) fn name(&self) -> String {
