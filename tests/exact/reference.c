@@ -1,6 +1,7 @@
 // Preloaded behind the recorder, this sees every allocation too, and unwinds it with libgcc.
 // Each new stack is a line of stacks.txt, and its calls and bytes are two words of counts.bin.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
@@ -8,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -80,7 +82,15 @@ void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(voi
 void *__libc_memalign(size_t, size_t);
 
 void *malloc(size_t size) { return count(__libc_malloc(size), size); }
-void *calloc(size_t n, size_t each) { return count(__libc_calloc(n, each), n * each); }
+
+void *calloc(size_t n, size_t each) {
+    // A thread's vector of thread-local blocks has an entry for the recorder, which a plain run lacks.
+    Dl_info caller;
+    int is_vector = each == 2 * sizeof(void *) && dladdr(__builtin_return_address(0), &caller) &&
+                    caller.dli_fbase == (void *)getauxval(AT_BASE);
+    return count(__libc_calloc(n, each), (n - is_vector) * each);
+}
+
 void *realloc(void *old, size_t size) { return count(__libc_realloc(old, size), size); }
 void *memalign(size_t alignment, size_t size) { return count(__libc_memalign(alignment, size), size); }
 void *aligned_alloc(size_t alignment, size_t size) { return count(__libc_memalign(alignment, size), size); }
