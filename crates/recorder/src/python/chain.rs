@@ -63,6 +63,8 @@ pub(super) struct Chain {
     hints: List<u32>,
     /// The frames that have changed, innermost first.
     fresh: List<Frame>,
+    /// [`Self::floor_of`] the last link.
+    floor: usize,
     deaths: u64,
     limit: usize,
     /// The factor to the power of `limit`.
@@ -79,6 +81,7 @@ impl Chain {
             shown_links: List::default(),
             hints: List::default(),
             fresh: List::default(),
+            floor: 1,
             deaths: 0,
             limit,
             shift: Hash::FACTOR.wrapping_pow(limit as u32),
@@ -90,14 +93,30 @@ impl Chain {
         Some(chain)
     }
 
-    /// Brings the chain up to date, and returns whether anything had changed.
+    /// Whether the stack is the one that was last followed. Most objects come several to an instruction.
+    #[inline(always)]
+    pub(super) fn is_as_before(&self, innermost: Option<Frame>, layout: &Layout) -> bool {
+        let top = self.links.len() - 1;
+        if innermost.map(Frame::address) != self.links.last().map(|link| link.address)
+            || self.deaths != code::deaths()
+        {
+            return false;
+        }
+        if layout.has_frame_objects() {
+            self.innermost_change::<true>(top, self.floor, layout).is_none()
+        } else {
+            self.innermost_change::<false>(top, self.floor, layout).is_none()
+        }
+    }
+
+    /// Brings the chain up to date.
     #[inline(always)]
     pub(super) fn follow(
         &mut self,
         innermost: Option<Frame>,
         layout: &Layout,
         journal: &mut Journal,
-    ) -> Option<bool> {
+    ) -> Option<()> {
         if layout.has_frame_objects() {
             self.follow_as::<true>(innermost, layout, journal)
         } else {
@@ -105,15 +124,14 @@ impl Chain {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn follow_as<const IS_OBJECT: bool>(
         &mut self,
         mut next: Option<Frame>,
         layout: &Layout,
         journal: &mut Journal,
-    ) -> Option<bool> {
-        let has_code_died = self.deaths != code::deaths();
-        if has_code_died {
+    ) -> Option<()> {
+        if self.deaths != code::deaths() {
             self.deaths = code::deaths();
             self.clear();
         }
@@ -121,7 +139,10 @@ impl Chain {
         let last_kept = loop {
             let Some(mut frame) = next else { break 0 };
             if let Some(link) = self.link_of(frame) {
-                let Some(changed) = self.innermost_change::<IS_OBJECT>(link, layout) else { break link };
+                let Some(changed) = self.innermost_change::<IS_OBJECT>(link, self.floor_of(link), layout)
+                else {
+                    break link;
+                };
                 for address in self.links[changed..link].iter().rev().map(|link| link.address) {
                     self.fresh.push(frame)?;
                     // SAFETY: the check has followed the list this far.
@@ -134,14 +155,12 @@ impl Chain {
                 return None;
             }
         };
-        if self.fresh.is_empty() && last_kept == self.links.len() - 1 {
-            return Some(has_code_died);
-        }
         self.keep_up_to(last_kept);
         for index in (0..self.fresh.len()).rev() {
             self.add::<IS_OBJECT>(self.fresh[index], layout, journal)?;
         }
-        Some(true)
+        self.floor = self.floor_of(self.links.len() - 1);
+        Some(())
     }
 
     #[inline(always)]
@@ -155,35 +174,44 @@ impl Chain {
         (self.links.get(link)?.address == frame.address()).then_some(link)
     }
 
-    /// The innermost link, from the live one at `start` outwards, that is at another place or has another caller.
+    /// The outermost link that matters to a stack that ends at `link`. It has one frame more than shows, which
+    /// says that the stack is cut.
     #[inline(always)]
-    fn innermost_change<const IS_OBJECT: bool>(&self, start: usize, layout: &Layout) -> Option<usize> {
-        // One frame more than shows is checked, to know that the stack is cut.
-        let floor = match (self.sums[start].depth as usize).checked_sub(self.limit + 1) {
-            Some(beyond) => self.shown_links[beyond] as usize,
-            None => 1,
-        };
-        let (links, layout) = (self.links.as_ptr(), *layout);
+    fn floor_of(&self, link: usize) -> usize {
+        let beyond = (self.sums[link].depth as usize).checked_sub(self.limit + 1);
+        beyond.map_or(1, |beyond| self.shown_links[beyond] as usize)
+    }
+
+    /// The innermost link, from the live one at `start` out to `floor`, that is at another place or has another caller.
+    #[inline(always)]
+    fn innermost_change<const IS_OBJECT: bool>(
+        &self,
+        start: usize,
+        floor: usize,
+        layout: &Layout,
+    ) -> Option<usize> {
+        const STRIDE: usize = 8;
+        let first = self.links.as_ptr();
         // SAFETY: `floor` is at least 1 and `start` is a link. Its frame is live, and each call of
         // `holds` that passes proves the next one's.
         unsafe {
-            let mut address = (*links.add(start)).address;
-            let mut holds = |link: usize| {
-                let frame = Frame::at_address(address);
-                address = (*links.add(link - 1)).address;
-                frame.word::<IS_OBJECT>(&layout) == (*links.add(link)).word
-                    && frame.previous(&layout).map_or(0, Frame::address) == address
+            let (mut link, floor) = (first.add(start), first.add(floor));
+            let holds = |link: *const Link| {
+                let frame = Frame::at_address((*link).address);
+                frame.word::<IS_OBJECT>(layout) == (*link).word
+                    && frame.has_caller((*link.sub(1)).address, layout)
             };
-            let mut link = start;
-            while link >= floor + 3 {
-                for step in 0..4 {
-                    if !holds(link - step) {
-                        return Some(link - step);
-                    }
-                }
-                link -= 4;
+            // Where a stride fails, the frames are tried again one by one, so that it need not keep count.
+            while link >= floor.wrapping_add(STRIDE) && (0..STRIDE).all(|step| holds(link.sub(step))) {
+                link = link.sub(STRIDE);
             }
-            (floor..link + 1).rev().find(|&link| !holds(link))
+            while link >= floor {
+                if !holds(link) {
+                    return Some(link.offset_from_unsigned(first));
+                }
+                link = link.sub(1);
+            }
+            None
         }
     }
 
@@ -198,6 +226,7 @@ impl Chain {
 
     pub(super) fn clear(&mut self) {
         self.keep_up_to(0);
+        self.floor = 1;
     }
 
     #[inline(always)]

@@ -31,14 +31,20 @@ impl Frames {
         Some(Self { chain, start: Start::default(), reader, runs: List::default() })
     }
 
-    /// Reads the frames of a thread that has the GIL, and returns whether they have changed.
+    /// Whether a thread that has the GIL has the frames that were read last.
+    #[inline(always)]
+    pub(crate) fn are_as_before(&self, thread: Thread, python: &Interpreter) -> bool {
+        self.chain.is_as_before(thread.start(&python.layout).innermost(&python.layout), &python.layout)
+    }
+
+    /// Reads the frames of a thread that has the GIL.
     #[inline(always)]
     pub(crate) fn read_active(
         &mut self,
         thread: Thread,
         python: &Interpreter,
         journal: &mut Journal,
-    ) -> Option<bool> {
+    ) -> Option<()> {
         self.start = thread.start(&python.layout);
         self.chain.follow(self.start.innermost(&python.layout), &python.layout, journal)
     }

@@ -122,8 +122,14 @@ impl Frame {
 
     #[inline(always)]
     fn field<T>(self, offset: usize) -> T {
-        // SAFETY: this type asks only for fields that the layout names.
-        unsafe { at(self.0, offset) }
+        // SAFETY: this type asks only for fields that the layout names, and no other thread changes those.
+        unsafe { (self.0.wrapping_add(offset) as *const T).read() }
+    }
+
+    /// `address` is 0 for none.
+    #[inline(always)]
+    pub(super) fn has_caller(self, address: usize, layout: &Layout) -> bool {
+        self.field::<usize>(layout.frame.previous) == address
     }
 
     #[inline(always)]

@@ -59,23 +59,10 @@ impl Stacks {
         caller: Caller,
         journal: &mut Journal,
     ) -> Option<NonNull<Site>> {
-        if let Some(mixer) = self.mixer.as_deref_mut().filter(|mixer| !mixer.shows_all)
-            && let Some(thread) = thread
+        if let Some(Mixer { python: frames, plain_site: Some(site), .. }) = self.mixer.as_deref()
+            && thread.is_some_and(|thread| frames.are_as_before(thread, python))
         {
-            if !mixer.python.read_active(thread, python, journal)? && mixer.plain_site.is_some() {
-                return mixer.plain_site;
-            }
-            mixer.plain_site = None;
-            if !mixer.python.numbers().is_empty() {
-                mixer.plain_site = match self.sites.find(mixer.python.hash().finish()) {
-                    Ok(site) => Some(site),
-                    Err(hash) => {
-                        mixer.frames.clear();
-                        mixer.define(hash, &mut self.sites, journal)
-                    }
-                };
-                return mixer.plain_site;
-            }
+            return Some(*site);
         }
         self.object_site_slowly(python, thread, caller.pc, caller.sp, caller.bp, journal)
     }
@@ -90,12 +77,30 @@ impl Stacks {
         bp: usize,
         journal: &mut Journal,
     ) -> Option<NonNull<Site>> {
-        let caller = Caller { pc, sp, bp };
-        if self.only.is_none() && self.mixer.is_none() {
-            self.mixer = Some(Mixer::new()?);
-            return self.object_site(python, thread, caller, journal);
+        if self.only.is_some() {
+            return self.only;
         }
-        self.only.or_else(|| self.mixed_site(python, thread, caller, journal))
+        if self.mixer.is_none() {
+            self.mixer = Some(Mixer::new()?);
+        }
+        let mixer = self.mixer.as_deref_mut()?;
+        if let Some(thread) = thread
+            && !mixer.shows_all
+        {
+            mixer.plain_site = None;
+            mixer.python.read_active(thread, python, journal)?;
+            if !mixer.python.numbers().is_empty() {
+                mixer.plain_site = match self.sites.find(mixer.python.hash().finish()) {
+                    Ok(site) => Some(site),
+                    Err(hash) => {
+                        mixer.frames.clear();
+                        mixer.define(hash, &mut self.sites, journal)
+                    }
+                };
+                return mixer.plain_site;
+            }
+        }
+        self.mixed_site(python, thread, Caller { pc, sp, bp }, journal)
     }
 
     /// `active` is the thread's state, where it is known to have the GIL.
@@ -127,7 +132,7 @@ impl Stacks {
 
         mixer.plain_site = None;
         let reading = match active {
-            Some(thread) => mixer.python.read_active(thread, python, journal).map(|_| None),
+            Some(thread) => mixer.python.read_active(thread, python, journal).map(|()| None),
             None => mixer.python.read(python, part.has_interpreter, journal).map(Some),
         };
         if reading.is_none() || mixer.python.numbers().is_empty() {
