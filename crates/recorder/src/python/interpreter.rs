@@ -142,9 +142,10 @@ fn minor_version(module: &Module) -> Result<u8, u64> {
 
 /// Forks of CPython, and builds that trace references, have the version but other structures.
 fn has_sizes_of(module: &Module, layout: &Layout) -> bool {
-    // SAFETY: a type is far larger than that, whatever its layout.
     let size = |name| {
-        module.find(name).map(|its_type| unsafe { at::<usize>(its_type, layout.offset(Field::Contents)) })
+        let its_type = module.find(name)?;
+        // SAFETY: a type is far larger than that, whatever its layout.
+        Some(unsafe { at::<usize>(its_type, layout.offset(Field::Contents)) })
     };
     size(b"PyCode_Type") == Some(layout.code.basic_size)
         && size(b"PyFrame_Type") == Some(layout.frame.basic_size)

@@ -186,7 +186,8 @@ impl Reader {
         is_beneath_it: bool,
     ) -> Option<(Reading, Start)> {
         // A dead interpreter may be unloaded at any moment, unless it is running here.
-        if !IS_ALIVE.load(Acquire) && !(is_beneath_it && starts_without_arenas(interpreter)) {
+        let is_starting = || is_beneath_it && starts_without_arenas(interpreter);
+        if !(IS_ALIVE.load(Acquire) || is_starting()) {
             return None;
         }
         let (api, reading) = (&interpreter.api, Reading(self));
