@@ -27,7 +27,8 @@ fn two_executors_read_the_input_once() {
     ));
     assert_eq!(run.success().stdout, format!("{LINES} lines\n"));
 
-    let report = folder.report(&["runs"]);
+    // With every stack of Java and Python spelled out, the JSON has gigabytes.
+    let report = folder.report(&["runs", "--top", "1"]);
     assert_eq!(report["complete"], true);
     let workers = report.rows("workers");
     let names: Vec<_> = workers.iter().map(|worker| worker["name"].as_str().unwrap()).collect();
