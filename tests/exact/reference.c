@@ -83,11 +83,16 @@ void *__libc_memalign(size_t, size_t);
 
 void *malloc(size_t size) { return count(__libc_malloc(size), size); }
 
+static _Unwind_Reason_Code find_caller(struct _Unwind_Context *context, void *module) {
+    const char *name = dladdr((void *)_Unwind_GetIP(context), module) ? ((Dl_info *)module)->dli_fname : "";
+    return strstr(name, "/libheaplapse-") || strstr(name, "/reference") ? _URC_NO_REASON : _URC_NORMAL_STOP;
+}
+
 void *calloc(size_t n, size_t each) {
     // A thread's vector of thread-local blocks has an entry for the recorder, which a plain run lacks.
-    Dl_info caller;
-    int is_vector = each == 2 * sizeof(void *) && dladdr(__builtin_return_address(0), &caller) &&
-                    caller.dli_fbase == (void *)getauxval(AT_BASE);
+    Dl_info caller = {0};
+    if (each == 2 * sizeof(void *)) _Unwind_Backtrace(find_caller, &caller);
+    int is_vector = caller.dli_fbase == (void *)getauxval(AT_BASE);
     return count(__libc_calloc(n, each), (n - is_vector) * each);
 }
 
