@@ -13,6 +13,7 @@ mod python;
 mod record;
 mod release;
 mod report;
+mod report_views;
 mod samples;
 mod stats;
 mod support;

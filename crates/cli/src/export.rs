@@ -154,12 +154,18 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             }
         };
         args.debug.name_frames(&mut recording)?;
-        let written = Export::new(&recording, &scope, &folding).and_then(|mut export| {
-            if matches!(format, Format::Sqlite | Format::Html) {
-                export = export.with_findings(recording.findings(&scope, &folding, &suppressions)?);
-            }
-            write(&args, format, file, &export)
-        });
+        let work = || {
+            Export::new(&recording, &scope, &folding).and_then(|mut export| {
+                if matches!(format, Format::Sqlite | Format::Html) {
+                    export = export.with_findings(recording.findings(&scope, &folding, &suppressions)?);
+                }
+                write(&args, format, file, &export)
+            })
+        };
+        let written = match args.is_for_stdout() {
+            true => crate::progress::while_printing("exporting", work),
+            false => crate::progress::during("exporting", work),
+        };
         let output = if args.is_for_stdout() { "stdout".into() } else { args.output.display().to_string() };
         written.map_err(|error| match error {
             Error::Write(error) => anyhow!(error).context(format!("cannot write {output}")),

@@ -1,6 +1,6 @@
 //! How a command ends when it cannot do its job: one line on stderr, and an exit code.
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -45,5 +45,5 @@ pub(crate) fn in_one_line(error: &clap::Error) -> String {
 
 /// Writes `heaplapse: MESSAGE` as one line. Unlike `eprintln!`, it survives a closed stderr.
 pub(crate) fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("heaplapse: {}\n", text::visible(message)).as_bytes());
+    crate::progress::write_lines(&format!("heaplapse: {}\n", text::visible(message)));
 }

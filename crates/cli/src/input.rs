@@ -1,7 +1,7 @@
 //! Opens the recording that a command was given.
 
-use std::io::{self, IsTerminal, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,37 +9,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use heaplapse_analysis::Recording;
 use heaplapse_format::index::has_hidden_damage;
-use heaplapse_merge::{Merged, Watch, recordings_in};
+use heaplapse_merge::{Merged, Watch};
 
-use crate::failure::say;
+use crate::progress;
 
-/// How long opening may take before a terminal is shown its progress.
-const PATIENCE: Duration = Duration::from_millis(300);
 /// Most files are checked by then, and so are never shown as sounder than they are.
 const CHECK_WAIT: Duration = Duration::from_millis(100);
-/// From this many bytes in a folder on, a terminal is told what it is waiting for.
-const SLOW_BYTES: u64 = 4 << 20;
 
 pub(crate) fn open(path: &Path) -> Result<Recording> {
     if path.is_dir() {
-        announce(path);
-        return open_file(&Merged::of(path)?.path());
+        return open_file(&progress::during("merging", || Merged::of(path))?.path());
     }
     open_file(path)
 }
 
 pub(crate) fn watch(folder: &Path) -> Result<Watch> {
-    announce(folder);
-    Watch::start(folder)
-}
-
-fn announce(folder: &Path) {
-    if io::stderr().is_terminal()
-        && let Ok(files) = recordings_in(folder)
-        && files.iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum::<u64>() >= SLOW_BYTES
-    {
-        say(&format!("merging {} recordings in {}", files.len(), folder.display()));
-    }
+    progress::during("merging", || Watch::start(folder))
 }
 
 fn open_file(path: &Path) -> Result<Recording> {
@@ -77,16 +62,10 @@ fn with_progress(
     path: &Path,
     open: impl FnOnce(&Path, &mut dyn FnMut(u64, u64)) -> heaplapse_format::Result<Recording>,
 ) -> Result<Recording> {
-    let (start, mut shown) = (Instant::now(), None);
-    let is_watched = io::stderr().is_terminal();
-    let recording = open(path, &mut |done, total| {
-        let percent = (100 * done / total.max(1)).min(100);
-        if is_watched && start.elapsed() > PATIENCE && shown.replace(percent) != Some(percent) {
-            let _ = write!(io::stderr(), "\rheaplapse: reading {percent}%");
-        }
-    });
-    if shown.is_some() {
-        let _ = write!(io::stderr(), "\r\x1b[K");
-    }
+    let percent = AtomicU8::new(0);
+    let mut tell =
+        |done: u64, total: u64| percent.store((100 * done / total.max(1)).min(100) as u8, Ordering::Relaxed);
+    let recording =
+        progress::during_share("reading", || Some(percent.load(Ordering::Relaxed)), || open(path, &mut tell));
     recording.with_context(|| path.display().to_string())
 }

@@ -12,6 +12,7 @@ mod json;
 mod manual;
 mod merge;
 mod metric;
+mod progress;
 mod record;
 mod report;
 mod scope;

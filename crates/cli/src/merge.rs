@@ -9,6 +9,7 @@ use heaplapse_format::WarningKind::{Damaged, Mixed, Skipped};
 use heaplapse_merge::Plan;
 
 use crate::failure::say;
+use crate::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,11 +22,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let plan = Plan::new(&args.inputs)?;
+    let plan = progress::during("reading", || Plan::new(&args.inputs))?;
     plan.check_output(&args.output)?;
     let mut warnings = Vec::new();
-    heaplapse_export::write_file(&args.output, |out| plan.write(out, &|_| false).map(|all| warnings = all))
-        .with_context(|| format!("cannot write {}", args.output.display()))?;
+    let write = || {
+        heaplapse_export::write_file(&args.output, |out| {
+            plan.write(out, &|_| false).map(|all| warnings = all)
+        })
+    };
+    progress::during("merging", write).with_context(|| format!("cannot write {}", args.output.display()))?;
     // The recorders' own warnings were given when they ran, and are in the file.
     let own = [Skipped, Damaged, Mixed];
     for warning in warnings.iter().filter(|warning| own.iter().any(|kind| warning.is(*kind))) {

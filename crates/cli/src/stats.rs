@@ -80,7 +80,9 @@ pub(crate) struct Args {
 pub(crate) fn read_runs(places: &[PathBuf]) -> anyhow::Result<Runs> {
     let (inputs, warnings) = heaplapse_merge::gather(places)?;
     let warnings = warnings.into_iter().map(|warning| warning.message).collect();
-    Ok(Runs::read(inputs.into_iter().map(|input| input.path), warnings)?)
+    Ok(crate::progress::during("reading", || {
+        Runs::read(inputs.into_iter().map(|input| input.path), warnings)
+    })?)
 }
 
 impl Args {

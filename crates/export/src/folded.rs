@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::io::Write;
 
-use heaplapse_analysis::{Memory, Metric, text};
+use heaplapse_analysis::{CallTree, Memory, Metric, TreeDetail, text};
 use rustc_hash::FxHashMap;
 
-use crate::call_tree::{CallTree, Detail};
 use crate::{Error, Export, NO_STACK, Result};
 
 impl Export<'_> {
@@ -20,7 +19,7 @@ impl Export<'_> {
         if !usage.seen {
             return Err(Error::NotSeen("mapped memory"));
         }
-        let mut tree = CallTree::new(self.recording, Detail::Function);
+        let mut tree = CallTree::new(self.recording, TreeDetail::Function);
         let mut weights: FxHashMap<Option<usize>, u128> = FxHashMap::default();
         for site in &usage.sites {
             let weight = metric.weight(&usage.site_figures(site));
@@ -30,7 +29,7 @@ impl Export<'_> {
         }
         let mut weights: Vec<_> = weights.into_iter().collect();
         weights.sort_unstable_by_key(|&(node, weight)| (Reverse(weight), node));
-        let names: Vec<_> = tree.frames.iter().map(|frame| frame_name(&frame.name())).collect();
+        let names: Vec<_> = tree.frames().iter().map(|frame| frame_name(&frame.name())).collect();
         for &(node, weight) in &weights {
             let mut path: Vec<_> = tree.path(node).map(|frame| names[frame].as_str()).collect();
             path.reverse();

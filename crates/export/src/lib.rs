@@ -3,7 +3,6 @@
 //! Make an [`Export`] of a recording within a scope, and call the method of a format. Every number comes
 //! from the queries of `heaplapse_analysis`, so an export cannot disagree with the report.
 
-mod call_tree;
 mod csv;
 mod folded;
 mod html;

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use heaplapse_analysis::{Frame, Memory, Scope, text};
+use heaplapse_analysis::{CallTree, Frame, Memory, Scope, TreeDetail, text};
 use heaplapse_format::StackId;
 
-use crate::call_tree::{CallTree, Detail};
 use crate::{Export, Result};
 
 const SNAPSHOTS: usize = 100;
@@ -35,7 +34,7 @@ enum Moment {
 
 impl Export<'_> {
     pub fn massif(&self, out: &mut dyn Write) -> Result<()> {
-        let mut tree = CallTree::new(self.recording, Detail::Line);
+        let mut tree = CallTree::new(self.recording, TreeDetail::Line);
         let snapshots = self.snapshots(&mut tree)?;
         // ms_print takes any number of these lines, but massif-visualizer refuses a second.
         let description = [vec!["exported by heaplapse".to_owned()], self.remarks()].concat().join("; ");
@@ -116,8 +115,7 @@ fn write_tree(out: &mut dyn Write, tree: &CallTree, total: u64, holders: Holders
     let mut pending = vec![(0, root.to_owned(), total, holders)];
     while let Some((depth, label, bytes, holders)) = pending.pop() {
         let mut by_frame: BTreeMap<usize, Holders> = BTreeMap::new();
-        for (node, bytes) in holders.into_iter().filter_map(|(node, bytes)| Some((tree.nodes[node?], bytes)))
-        {
+        for (node, bytes) in holders.into_iter().filter_map(|(node, bytes)| Some((tree.node(node?), bytes))) {
             let caller = node.caller.filter(|_| depth + 1 < DEEPEST);
             by_frame.entry(node.frame).or_default().push((caller, bytes));
         }
@@ -125,7 +123,7 @@ fn write_tree(out: &mut dyn Write, tree: &CallTree, total: u64, holders: Holders
             by_frame.into_iter().partition(|(_, holders)| sum(holders) >= total / THRESHOLD);
         let mut children: Vec<_> = large
             .into_iter()
-            .map(|(frame, holders)| (depth + 1, describe(&tree.frames[frame]), sum(&holders), holders))
+            .map(|(frame, holders)| (depth + 1, describe(&tree.frames()[frame]), sum(&holders), holders))
             .collect();
         children.sort_by_key(|(_, _, bytes, _)| Reverse(*bytes));
         if !small.is_empty() {

@@ -7,6 +7,7 @@
 //!
 //! Nothing here reads an interval, so nothing here can fail.
 
+pub(crate) mod call_tree;
 pub(crate) mod folding;
 pub(crate) mod frames;
 pub(crate) mod installed;

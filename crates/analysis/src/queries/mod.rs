@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `usage` | Who allocated what? The counters of a scope, its processes and its sites |
 //! | `groups` | Which sites come from one line of the user's code? |
+//! | `functions` | What does each function allocate, itself and through its callees? |
 //! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals. `thread_table` holds the threads' |
 //! | `sizes` | How large were the blocks? |
 //! | `timeline` | How did the totals move? |
@@ -18,6 +19,7 @@
 
 pub(crate) mod activity;
 mod figures;
+pub(crate) mod functions;
 mod gaps;
 pub(crate) mod groups;
 pub(crate) mod history;

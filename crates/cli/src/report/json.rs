@@ -3,16 +3,16 @@
 use std::io::{self, Write};
 
 use heaplapse_analysis::{
-    Counters, Point, ProcessActivity, ProcessUsage, Recording, Site, ThreadActivity, Vitals, text, units,
+    Counters, Point, ProcessActivity, ProcessUsage, Recording, ThreadActivity, Vitals, text, units,
 };
-use heaplapse_format::{Exit, IoKind, Labels, LocationId, Mode, ProcessId};
-use rustc_hash::FxHashMap;
+use heaplapse_format::{Exit, IoKind, Labels, Mode, ProcessId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Report;
+use super::stacks::Stacks;
 use crate::findings;
-use crate::json::{self, CountersJson, ExitJson, FrameJson, IoJson, List, Object};
+use crate::json::{self, CountersJson, ExitJson, IoJson, Object};
 
 pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     let Report { recording, scope, heap, mapped, activity, .. } = report;
@@ -56,50 +56,30 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     object.list("files", endpoints(report, "path", &[IoKind::File]).take(top))?;
     object.list("peers", endpoints(report, "peer", &[IoKind::Network]).take(top))?;
     object.list("other_io", endpoints(report, "name", &[IoKind::Pipe, IoKind::Other]).take(top))?;
-    let mut stacks = Stacks { recording, frames: FxHashMap::default() };
+    let mut stacks = Stacks::new(recording, report.args.compact);
     object.list_with("sites", |list| {
         heap.sites
             .iter()
             .take(top)
-            .try_for_each(|site| stacks.write(list, site, &CountersJson(heap.site_figures(site))))
+            .try_for_each(|site| stacks.write(list, site.stack, &CountersJson(heap.site_figures(site))))
     })?;
     object.list_with("mappings", |list| {
-        mapped.sites.iter().take(top).try_for_each(|site| stacks.write(list, site, &mapping(site.counters)))
+        mapped
+            .sites
+            .iter()
+            .take(top)
+            .try_for_each(|site| stacks.write(list, site.stack, &mapping(site.counters)))
     })?;
     let listed = &heap.sites[..top.min(heap.sites.len())];
     object.list(
         "findings",
         report.findings.iter().map(|finding| findings::to_json(finding, recording, listed)),
     )?;
-    object.finish()
-}
-
-/// Turns each location into text once: a large recording has millions of frames but few locations.
-struct Stacks<'a> {
-    recording: &'a Recording,
-    frames: FxHashMap<LocationId, Vec<u8>>,
-}
-
-impl Stacks<'_> {
-    /// Writes an object of the site's stack and the keys of `rest`.
-    fn write(&mut self, list: &mut List<impl Write>, site: &Site, rest: &impl Serialize) -> io::Result<()> {
-        let out = list.item()?;
-        out.write_all(b"{\"stack\":[")?;
-        for (depth, location) in self.recording.locations_of(site.stack).enumerate() {
-            let text = self.frames.entry(location).or_default();
-            if text.is_empty() {
-                for frame in self.recording.frames_at(location) {
-                    text.push(b',');
-                    json::write(text, &FrameJson(frame))?;
-                }
-            }
-            out.write_all(&text[usize::from(depth == 0)..])?;
-        }
-        let mut keys = Vec::new();
-        json::write(&mut keys, rest)?;
-        out.write_all(b"],")?;
-        out.write_all(&keys[1..])
+    if let Some(functions) = &report.functions {
+        object.list("functions", functions.json(top))?;
     }
+    stacks.write_tables(&mut object)?;
+    object.finish()
 }
 
 fn mapping(counters: Counters) -> Value {

@@ -1,6 +1,8 @@
 //! `heaplapse report`: a recording as text or JSON.
 
+mod functions;
 mod json;
+mod stacks;
 mod text;
 mod workers;
 
@@ -15,10 +17,11 @@ use heaplapse_analysis::{
 };
 use heaplapse_format::{IoKind, Warning};
 
+use self::functions::Functions;
 use crate::debug_files::DebugArgs;
 use crate::findings::SuppressionArgs;
 use crate::scope::{FoldArgs, ScopeArgs};
-use crate::{huge_pages, input, metric};
+use crate::{huge_pages, input, metric, progress};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +30,12 @@ pub(crate) struct Args {
     /// Print one JSON object, with everything in scope
     #[arg(long)]
     json: bool,
+    /// In the JSON, write each frame and stack once, and refer to them by number
+    #[arg(long, requires = "json")]
+    compact: bool,
+    /// List functions, each with its own and total figures, its callers and its callees
+    #[arg(long)]
+    functions: bool,
     /// Order the sites by this counter
     #[arg(long, value_name = "KEY", ignore_case = true, default_value = "peak_bytes", value_parser = metric::parser(&[Listing::Sites]))]
     sort: Metric,
@@ -59,6 +68,8 @@ struct Report<'a> {
     workers: Vec<Worker>,
     warnings: Vec<Warning>,
     findings: Vec<Finding>,
+    /// With `--functions`.
+    functions: Option<Functions<'a>>,
 }
 
 impl<'a> Report<'a> {
@@ -80,7 +91,20 @@ impl<'a> Report<'a> {
         let mut warnings = recording.warnings();
         warnings.extend(recording.scope_warning(scope, &histogram));
         let findings = recording.findings(scope, &args.fold.folding(), suppressions)?;
-        Ok(Self { args, recording, scope, heap, mapped, activity, histogram, workers, warnings, findings })
+        let functions = args.functions.then(|| Functions::new(args, recording, &heap)).transpose()?;
+        Ok(Self {
+            args,
+            recording,
+            scope,
+            heap,
+            mapped,
+            activity,
+            histogram,
+            workers,
+            warnings,
+            findings,
+            functions,
+        })
     }
 
     /// The names and traffic of the endpoints of some kinds, busiest first.
@@ -98,11 +122,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     huge_pages::use_for_heap();
     let mut recording = input::open(&args.file)?;
     args.debug.name_frames(&mut recording)?;
-    let report = Report::new(&args, &recording, &scope, &suppressions)
+    let report = progress::during("adding up", || Report::new(&args, &recording, &scope, &suppressions))
         .with_context(|| args.file.display().to_string())?;
     let out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     if args.json {
-        json::write(&report, out)?;
+        progress::while_printing("writing", || json::write(&report, out))?;
     } else {
         text::write(&report, out)?;
     }

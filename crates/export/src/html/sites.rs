@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use heaplapse_analysis::{Counters, Frame, Group, History, Listing, Memory, Metric, Usage, text};
+use heaplapse_analysis::{
+    CallTree, Counters, Frame, Group, History, Listing, Memory, Metric, TreeDetail, Usage, text,
+};
 use heaplapse_format::StackId;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::call_tree::{CallTree, Detail};
 use crate::{Export, NO_STACK, Result, is_program};
 
 const MOST_GROUPS: usize = 1000;
@@ -80,7 +81,7 @@ impl<'a> Sites<'a> {
     /// frames were too small to keep is `[node, "merged", ...]`, at the innermost node that was kept.
     pub(super) fn tree_json(&self) -> Value {
         let sites = &self.export.heap.sites;
-        let mut tree = CallTree::new(self.export.recording, Detail::Line);
+        let mut tree = CallTree::new(self.export.recording, TreeDetail::Line);
         let leaves: Vec<_> = sites.iter().map(|site| tree.add(site.stack)).collect();
         let group_of: FxHashMap<StackId, usize> = (self.groups.iter().enumerate())
             .flat_map(|(at, group)| group.stacks.iter().map(move |stack| (*stack, at)))
@@ -89,12 +90,12 @@ impl<'a> Sites<'a> {
 
         let (mut frames, mut frame_ids, mut nodes) = (Vec::new(), FxHashMap::default(), Vec::new());
         let mut nearest: Vec<Option<usize>> = Vec::new();
-        for (node, &keep) in tree.nodes.iter().zip(&kept) {
+        for (node, &keep) in tree.nodes().zip(&kept) {
             let caller = node.caller.and_then(|caller| nearest[caller]);
             nearest.push(if keep { Some(nodes.len()) } else { caller });
             if keep {
                 let frame = *frame_ids.entry(node.frame).or_insert_with(|| {
-                    frames.push(self.frame_json(&tree.frames[node.frame]));
+                    frames.push(self.frame_json(&tree.frames()[node.frame]));
                     frames.len() - 1
                 });
                 nodes.push((caller, frame));
@@ -130,10 +131,10 @@ impl<'a> Sites<'a> {
         leaves: &[Option<usize>],
         group_of: &FxHashMap<StackId, usize>,
     ) -> Vec<bool> {
-        if tree.nodes.len() <= MOST_NODES {
-            return vec![true; tree.nodes.len()];
+        if tree.nodes().len() <= MOST_NODES {
+            return vec![true; tree.nodes().len()];
         }
-        let mut below = vec![Counters::default(); tree.nodes.len()];
+        let mut below = vec![Counters::default(); tree.nodes().len()];
         let mut best = vec![(0, None); self.groups.len()];
         for (site, &leaf) in self.export.heap.sites.iter().zip(leaves) {
             leaf.into_iter().for_each(|leaf| below[leaf] += site.counters);
@@ -141,7 +142,7 @@ impl<'a> Sites<'a> {
                 best[group] = best[group].max((importance(self.export, &site.counters), leaf));
             }
         }
-        for (at, node) in tree.nodes.iter().enumerate().rev() {
+        for (at, node) in tree.nodes().enumerate().rev() {
             let counters = below[at];
             node.caller.into_iter().for_each(|caller| below[caller] += counters);
         }
@@ -150,7 +151,7 @@ impl<'a> Sites<'a> {
             *ranks.iter().copied().map(Reverse).collect::<Vec<_>>().select_nth_unstable(MOST_NODES).1;
         let mut kept: Vec<_> = ranks.iter().map(|rank| *rank > limit).collect();
         for (_, leaf) in best {
-            std::iter::successors(leaf, |&node| tree.nodes[node].caller).for_each(|node| kept[node] = true);
+            std::iter::successors(leaf, |&node| tree.node(node).caller).for_each(|node| kept[node] = true);
         }
         kept
     }

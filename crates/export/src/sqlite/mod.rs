@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use heaplapse_analysis::{Memory, text, units};
+use heaplapse_analysis::{CallTree, Memory, TreeDetail, text, units};
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, TransactionBehavior, params_from_iter};
 
-use crate::call_tree::{CallTree, Detail};
 use crate::tables::{COUNTERS, Cell, FRAME, IO, Row, Visit, column_names};
 use crate::{Error, Export, Result, Table};
 
@@ -34,7 +33,7 @@ impl Export<'_> {
     /// Creates the database if need be. It is one transaction, so a failure changes nothing. `source` is the
     /// recording's file, which is only noted.
     pub fn sqlite(&self, source: Option<&Path>, database: &Path) -> Result<Added> {
-        let mut tree = CallTree::new(self.recording, Detail::Line);
+        let mut tree = CallTree::new(self.recording, TreeDetail::Line);
         let mapped = self.recording.usage(self.scope, Memory::Mapped)?;
         for site in self.heap.sites.iter().chain(&mapped.sites) {
             tree.add(site.stack);
@@ -76,7 +75,7 @@ impl Export<'_> {
             units::seconds(self.recording.duration_ns()),
             self.heap.totals.allocations,
             traffic.read_calls.saturating_add(traffic.write_calls),
-            tree.frames.iter().filter(|frame| frame.line.is_some()).count(),
+            tree.frames().iter().filter(|frame| frame.line.is_some()).count(),
         )
     }
 
@@ -127,10 +126,9 @@ impl Export<'_> {
                 self.each_row(table, &mut |stack| tree.add(stack).into(), visit)
             })?;
         }
-        let frames = tree.frames.iter().enumerate().map(|(id, frame)| Row::of(id).frame(Some(*frame)));
+        let frames = tree.frames().iter().enumerate().map(|(id, frame)| Row::of(id).frame(Some(*frame)));
         target.fill_from("frames", &["frame", FRAME], frames)?;
-        let nodes =
-            tree.nodes.iter().enumerate().map(|(id, node)| Row::of(id).and(node.frame).and(node.caller));
+        let nodes = tree.nodes().enumerate().map(|(id, node)| Row::of(id).and(node.frame).and(node.caller));
         target.fill_from("stacks", &["stack frame caller"], nodes)?;
         let labels = header.labels.iter().map(|(key, value)| Row::of(&**key).and(&**value));
         target.fill_from("labels", &["key value"], labels)?;

@@ -60,6 +60,8 @@ pub(crate) struct Shape {
     steps: Vec<Step>,
     /// Each site's place in the order given, and its steps from the root. Sorted by their keys.
     paths: Vec<(usize, Box<[u32]>)>,
+    /// In the order given.
+    stacks: Vec<StackId>,
     /// Whether the source of any frame that does not fold is on this machine.
     has_source: bool,
 }
@@ -96,6 +98,7 @@ impl Shape {
                 path.reverse();
             }
             shape.paths.push((site, path.into()));
+            shape.stacks.push(stack);
         }
         let key = |step: &u32| shape.steps[*step as usize].key;
         shape.paths.sort_unstable_by(|(_, a), (_, b)| a.iter().map(key).cmp(b.iter().map(key)));
@@ -218,6 +221,13 @@ impl CallTree {
 
     pub(crate) fn has_source(&self) -> bool {
         self.shape.has_source
+    }
+
+    /// Those with any weight.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = (StackId, u64)> {
+        let amounts = self.sums.windows(2).map(|pair| pair[1].amount - pair[0].amount);
+        let stacks = self.shape.paths.iter().map(|(site, _)| self.shape.stacks[*site]);
+        stacks.zip(amounts).filter(|(_, amount)| *amount > 0)
     }
 
     pub(crate) fn root(&self) -> Node {

@@ -1,6 +1,7 @@
 //! The call tree of the Stacks tab, and the rows of a tree whose branches open and close.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use heaplapse_analysis::{Memory, Metric, Recording, Scope};
@@ -18,7 +19,7 @@ const BUILDING: Query = Query::new("building the call tree").large();
 
 /// All that a call tree depends on.
 #[derive(Clone, PartialEq)]
-struct TreeKey {
+pub(super) struct TreeKey {
     shape: (Scope, Memory, Layout),
     /// The part of the scope that the weights are of.
     weighed: Scope,
@@ -37,7 +38,7 @@ impl PartialEq for Pattern {
 }
 
 impl Data {
-    fn tree_key(&self, state: &State, metric: Metric) -> TreeKey {
+    pub(super) fn tree_key(&self, state: &State, metric: Metric) -> TreeKey {
         let layout = Layout { bottom_up: state.stacks.bottom_up, whole: state.whole_names };
 
         let weighed = if metric == Metric::PeakBytes { state.scope() } else { state.moment() };
@@ -67,7 +68,7 @@ impl Data {
         Ok(self.tree_of(self.tree_key(state, metric))?.resolve(path).depth == path.len())
     }
 
-    fn tree_of(&self, key: TreeKey) -> Answer<Arc<CallTree>> {
+    pub(super) fn tree_of(&self, key: TreeKey) -> Answer<Arc<CallTree>> {
         // Asked on its own, so that it is not started anew when the cursor or the metric changes.
         self.shape(&key.shape)?;
         self.ask(BUILDING, key, |data, key| {
@@ -89,6 +90,17 @@ impl Data {
             (self.tree_key(state, state.stacks.metric), Pattern(pattern.clone())),
             |data, (key, pattern)| Ok(data.tree_of(key.clone())?.find(&pattern.0)),
         )
+    }
+
+    /// The rows of [`Self::call_tree`] that show. Moving among siblings does not change them.
+    pub(crate) fn tree_rows(&self, state: &State) -> Answer<Arc<Vec<TreeRow>>> {
+        let (tree, panel) = (self.call_tree(state)?, &state.stacks);
+        let selected = panel.browser.selection(&tree, panel.bottom_up);
+        let parent = tree.ancestor(selected, selected.depth.saturating_sub(1));
+        let key = (self.tree_key(state, panel.metric), parent, panel.browser.opened.clone());
+        self.ask(Query::new("listing the tree"), key, |data, (key, parent, opened)| {
+            Ok(rows(&*data.tree_of(key.clone())?, key.shape.2.bottom_up, *parent, opened))
+        })
     }
 
     /// One stack on its own, as site 0 of a shape.
@@ -125,36 +137,33 @@ impl Browser {
         }
         node
     }
+}
 
-    /// Until the user says otherwise, the heavy branches are open.
-    pub(crate) fn rows(&self, tree: &CallTree, bottom_up: bool) -> Vec<TreeRow> {
-        let (selected, total) = (self.selection(tree, bottom_up), tree.amount(tree.root()));
-        let mut rows = Vec::new();
-        let mut waiting = vec![(tree.root(), tree.id(tree.root()), 0, false, 0)];
-        while let Some((node, id, indent, forks, of_parent)) = waiting.pop() {
-            let amount = tree.amount(node);
-            let is_heavy = match bottom_up {
-                true => node.depth > 1 && amount > of_parent / 2,
-                false => !forks || amount >= total / 5,
-            };
+/// The way to the selection's `parent` is open, and until the user says otherwise, so are the heavy branches.
+fn rows(tree: &CallTree, bottom_up: bool, parent: Node, opened: &HashMap<u64, bool>) -> Vec<TreeRow> {
+    let total = tree.amount(tree.root());
+    let mut rows = Vec::new();
+    let mut waiting = vec![(tree.root(), tree.id(tree.root()), 0, false, 0)];
+    while let Some((node, id, indent, forks, of_parent)) = waiting.pop() {
+        let amount = tree.amount(node);
+        let is_heavy = match bottom_up {
+            true => node.depth > 1 && amount > of_parent / 2,
+            false => !forks || amount >= total / 5,
+        };
 
-            let leads_to_selection = node != selected && tree.holds(node, selected);
-            let open = tree.branches(node).then(|| {
-                node.depth == 0 || leads_to_selection || self.opened.get(&id).copied().unwrap_or(is_heavy)
-            });
-            rows.push(TreeRow { node, indent, forks, open });
-            if open == Some(true) {
-                let children = tree.children(node);
-                let forks = children.len() > 1 || node.depth == 0;
-                let indent = indent + usize::from(node.depth > 0 && (forks || rows[rows.len() - 1].forks));
-                waiting.extend(
-                    children
-                        .iter()
-                        .rev()
-                        .map(|child| (*child, tree.id_below(id, *child), indent, forks, amount)),
-                );
-            }
+        let leads_to_selection = tree.holds(node, parent);
+        let open = tree
+            .branches(node)
+            .then(|| node.depth == 0 || leads_to_selection || opened.get(&id).copied().unwrap_or(is_heavy));
+        rows.push(TreeRow { node, indent, forks, open });
+        if open == Some(true) {
+            let children = tree.children(node);
+            let forks = children.len() > 1 || node.depth == 0;
+            let indent = indent + usize::from(node.depth > 0 && (forks || rows[rows.len() - 1].forks));
+            waiting.extend(
+                children.iter().rev().map(|child| (*child, tree.id_below(id, *child), indent, forks, amount)),
+            );
         }
-        rows
     }
+    rows
 }

@@ -13,6 +13,7 @@ use regex::Regex;
 
 use crate::data::calltree::Node;
 use crate::data::diff::DiffPane;
+use crate::data::functions::FunctionColumn;
 use crate::data::io::{IoColumn, IoTable};
 use crate::data::sites::SiteColumn;
 
@@ -130,10 +131,30 @@ pub(crate) struct SitesPanel {
     pub(crate) awaits_finding: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum StacksPane {
+    Flame,
+    Tree,
+    Functions,
+}
+
+impl StacksPane {
+    pub(crate) const ALL: [Self; 3] = [Self::Flame, Self::Tree, Self::Functions];
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FunctionsPanel {
+    pub(crate) list: List,
+    pub(crate) order: Order<FunctionColumn>,
+    /// A function's whole name and its file. Until the user picks one, the first row is selected.
+    pub(crate) picked: Option<(String, String)>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct StacksPanel {
     pub(crate) browser: Browser,
-    pub(crate) as_tree: bool,
+    pub(crate) functions: FunctionsPanel,
+    pub(crate) pane: StacksPane,
     pub(crate) bottom_up: bool,
     pub(crate) metric: Metric,
     pub(crate) memory: Memory,
@@ -146,7 +167,8 @@ impl Default for StacksPanel {
     fn default() -> Self {
         Self {
             browser: Browser::default(),
-            as_tree: false,
+            functions: FunctionsPanel::default(),
+            pane: StacksPane::Flame,
             bottom_up: false,
             metric: Metric::PeakBytes,
             memory: Memory::Heap,

@@ -87,6 +87,18 @@ fn frames_fold_until_asked_for_and_can_be_found() {
 }
 
 #[test]
+fn functions_lead_to_their_callers_and_callees() {
+    let mut viewer = server();
+    viewer.keys("2oofinsert\n").shows(&["▶", "14.1 MiB", "Cache::insert"]).shows(&["256 KiB", "warm_up"]);
+    viewer
+        .keys("\x1bh")
+        .shows(&["▶", "13.9 MiB", "serve"])
+        .shows(&["13.9 MiB  worker", "13.9 MiB  Cache::insert"]);
+    viewer.keys("l").shows(&["▶", "Cache::insert"]).lacks("xmalloc").keys("w").shows(&["xmalloc"]);
+    viewer.keys("ws").shows(&["▶", "24.0 MiB", "dump_stats"]);
+}
+
+#[test]
 fn a_slow_rate_is_not_rounded_up() {
     let mut run = Builder::new("idler");
     let site = run.stack("main@a.c:1");

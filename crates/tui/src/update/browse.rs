@@ -5,9 +5,10 @@ use heaplapse_format::StackId;
 
 use crate::data::calltree::{CallTree, Layout, Node};
 use crate::data::metrics;
+use crate::data::stacks::TreeRow;
 use crate::data::{Answer, Data};
 use crate::keymap::Action;
-use crate::state::{Browser, Goal, Opened, StacksPanel, State, Tab};
+use crate::state::{Browser, Goal, Opened, StacksPane, StacksPanel, State, Tab};
 
 /// Sideways moves pass over frames that are this many times narrower than the graph, and so unseen.
 const NARROWEST: u64 = 200;
@@ -47,8 +48,14 @@ pub(super) fn in_flame(browser: &mut Browser, tree: &CallTree, bottom_up: bool, 
     select(browser, tree, target);
 }
 
-pub(super) fn in_tree(browser: &mut Browser, tree: &CallTree, bottom_up: bool, action: Action) {
-    let (node, rows) = (browser.selection(tree, bottom_up), browser.rows(tree, bottom_up));
+pub(super) fn in_tree(
+    browser: &mut Browser,
+    tree: &CallTree,
+    rows: &[TreeRow],
+    bottom_up: bool,
+    action: Action,
+) {
+    let node = browser.selection(tree, bottom_up);
     browser.list.index = rows.iter().position(|row| row.node == node).unwrap_or(0);
     // What was open only to show the selection stays open when it moves on.
     for row in rows.iter().filter(|row| row.node != node && tree.holds(row.node, node)) {
@@ -80,14 +87,13 @@ pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) -
         state.message = Some("Press f to find frames.".into());
         return Ok(());
     };
+    if state.stacks.pane == StacksPane::Functions {
+        return super::functions::to_match(state, data, &pattern.clone(), forwards);
+    }
     let tree = data.call_tree(state)?;
     let found = data.matches(state, pattern)?;
     let selected = state.stacks.browser.selection(&tree, state.stacks.bottom_up);
-    let at = match found.iter().position(|node| *node == selected).zip(forwards) {
-        Some((at, true)) => (at + 1) % found.len(),
-        Some((at, false)) => (at + found.len() - 1) % found.len(),
-        None => 0,
-    };
+    let at = next_match(&found, selected, forwards);
     state.message = Some(match found.get(at) {
         Some(node) => {
             select(&mut state.stacks.browser, &tree, *node);
@@ -101,6 +107,15 @@ pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) -
     Ok(())
 }
 
+/// The place in `found` after or before `selected`, or else the first.
+pub(super) fn next_match<T: PartialEq>(found: &[T], selected: T, forwards: Option<bool>) -> usize {
+    match found.iter().position(|one| *one == selected).zip(forwards) {
+        Some((at, true)) => (at + 1) % found.len(),
+        Some((at, false)) => (at + found.len() - 1) % found.len(),
+        None => 0,
+    }
+}
+
 /// Shows a site with its callers below it, by `metric` unless it has none of that.
 pub(super) fn open_site(state: &mut State, data: &Data, stack: StackId, metric: Metric) {
     if !data.has_stacks() {
@@ -108,7 +123,8 @@ pub(super) fn open_site(state: &mut State, data: &Data, stack: StackId, metric: 
         return;
     }
     let opened = Some(Opened { stack, from: state.tab, before: std::mem::take(&mut state.stacks).into() });
-    state.stacks = StacksPanel { as_tree: true, bottom_up: true, metric, opened, ..StacksPanel::default() };
+    state.stacks =
+        StacksPanel { pane: StacksPane::Tree, bottom_up: true, metric, opened, ..StacksPanel::default() };
     state.stacks.goal = Some(Goal::OpenedSite);
     state.tab = Tab::Stacks;
 }

@@ -1,6 +1,7 @@
 //! Turns keys and clicks into changes of the state.
 
 mod browse;
+mod functions;
 mod mouse;
 mod overlay;
 mod tabs;
@@ -16,7 +17,7 @@ use crate::data::calltree::Label;
 use crate::data::{Answer, Data};
 
 use crate::keymap::{self, Action};
-use crate::state::{self, List, Overlay, Prompt, State, Tab};
+use crate::state::{self, List, Overlay, Prompt, StacksPane, State, Tab};
 
 /// What only the owner of the terminal can do.
 #[derive(Debug, PartialEq)]
@@ -118,7 +119,9 @@ fn back(state: &mut State) {
     let opened_from = state.stacks.opened.as_ref().map(|opened| opened.from);
     match (state.tab, opened_from) {
         (Tab::Stacks, _) if state.stacks.find.take().is_some() => {}
-        (Tab::Stacks, _) if !state.stacks.as_tree && !state.stacks.browser.zoom.is_empty() => {
+        (Tab::Stacks, _)
+            if state.stacks.pane == StacksPane::Flame && !state.stacks.browser.zoom.is_empty() =>
+        {
             state.stacks.browser.zoom.clear()
         }
         (Tab::Stacks, Some(tab)) => show(state, tab),

@@ -3,7 +3,7 @@
 use heaplapse_analysis::findings::{Finding, Kind};
 use heaplapse_analysis::{Memory, Metric};
 
-use super::browse;
+use super::{browse, functions};
 use crate::data::calltree::{CallTree, Label};
 use crate::data::diff::DiffPane;
 use crate::data::io::{IoTable, Party};
@@ -11,7 +11,7 @@ use crate::data::metrics;
 use crate::data::sites::SiteColumn;
 use crate::data::{Answer, Data, Unanswered};
 use crate::keymap::Action;
-use crate::state::{Browser, ChosenWorker, List, Order, State, Tab, after};
+use crate::state::{Browser, ChosenWorker, List, Order, StacksPane, State, Tab, after};
 use crate::view;
 use crate::widgets::table::Column;
 
@@ -29,7 +29,7 @@ pub(super) fn act(state: &mut State, data: &Data, action: Action) -> Answer<()> 
 }
 
 /// Tells whether `action` changed the order. The list then starts from its top.
-fn sort<C: Copy + PartialEq>(
+pub(super) fn sort<C: Copy + PartialEq>(
     order: &mut Order<C>,
     list: &mut List,
     columns: &[Column<C>],
@@ -128,8 +128,8 @@ pub(crate) fn select_finding(state: &mut State, finding: &Finding, index: usize)
 
 fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     let panel = &mut state.stacks;
-    if let Some(as_tree) = pane(&[false, true], panel.as_tree, action) {
-        (panel.as_tree, panel.browser.list) = (as_tree, List::default());
+    if let Some(pane) = pane(&StacksPane::ALL, panel.pane, action) {
+        (panel.pane, panel.browser.list) = (pane, List::default());
         return Ok(());
     }
     match action {
@@ -138,13 +138,19 @@ fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
             (panel.memory, panel.browser) =
                 (after([Memory::Heap, Memory::Mapped], panel.memory), Browser::default())
         }
-        Action::Invert => (panel.bottom_up, panel.browser) = (!panel.bottom_up, Browser::default()),
+        Action::Invert if panel.pane != StacksPane::Functions => {
+            (panel.bottom_up, panel.browser) = (!panel.bottom_up, Browser::default())
+        }
         _ if panel.goal.is_some() => return Err(Unanswered::Pending),
         Action::Next | Action::Previous => browse::to_match(state, data, Some(action == Action::Next))?,
+        _ if panel.pane == StacksPane::Functions => functions::act(state, data, action)?,
+        _ if panel.pane == StacksPane::Tree => {
+            let (tree, rows) = (data.call_tree(state)?, data.tree_rows(state)?);
+            browse::in_tree(&mut state.stacks.browser, &tree, &rows, state.stacks.bottom_up, action);
+        }
         _ => {
             let tree = data.call_tree(state)?;
-            let walk = if state.stacks.as_tree { browse::in_tree } else { browse::in_flame };
-            walk(&mut state.stacks.browser, &tree, state.stacks.bottom_up, action);
+            browse::in_flame(&mut state.stacks.browser, &tree, state.stacks.bottom_up, action);
         }
     }
     Ok(())
@@ -270,6 +276,10 @@ pub(super) fn selected_label(state: &State, data: &Data) -> Answer<Option<Label>
     };
     Ok(match state.tab {
         Tab::Stacks if state.stacks.goal.is_some() => return Err(Unanswered::Pending),
+        Tab::Stacks if state.stacks.pane == StacksPane::Functions => {
+            let table = data.functions(state)?;
+            table.rows.get(state.stacks.functions.selected_row(&table)).map(|row| row.label.clone())
+        }
         Tab::Stacks => of_node(&*data.call_tree(state)?, &state.stacks.browser, state.stacks.bottom_up),
         Tab::Sizes => {
             let sizes = data.sizes(state)?;

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use crate::data::Data;
 use crate::data::diff::DiffPane;
 use crate::keymap::{self, Action};
-use crate::state::{Overlay, Prompt, State, Tab};
+use crate::state::{Overlay, Prompt, StacksPane, State, Tab};
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::canvas::{Canvas, inset};
@@ -53,13 +53,17 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
 fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
     let ((word, rank), action) = (binding.footer?, binding.keys.first()?.1);
     let on_stacks = state.tab == Tab::Stacks;
+    let on_functions = on_stacks && state.stacks.pane == StacksPane::Functions;
     let findings =
         || data.notes(state).unwrap_or_default().iter().filter(|note| note.finding.is_some()).count();
     let (word, rank) = match action {
         Action::Play if state.clock.is_playing() => ("pause", 9),
         Action::Slower if state.clock.is_playing() => (word, 8),
         Action::Slower => return None,
-        Action::Enter if on_stacks && state.stacks.as_tree => ("open", rank),
+        Action::Enter if on_stacks && state.stacks.pane == StacksPane::Tree => ("open", rank),
+        Action::Enter if on_functions => return None,
+        Action::Left if on_functions => return Some(("←→", "caller/callee", rank, action)),
+        Action::Sort if on_stacks && !on_functions => return None,
         Action::Enter if state.tab == Tab::Sizes && state.sizes.in_sites => ("source", rank),
         Action::Back if crate::update::can_go_back(state) => (word, 8),
         Action::Back => return None,

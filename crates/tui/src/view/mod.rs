@@ -7,6 +7,7 @@ mod chooser;
 mod diff;
 mod footer;
 mod frame;
+pub(crate) mod functions;
 mod header;
 mod heap_chart;
 mod help;

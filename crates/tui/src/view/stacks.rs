@@ -7,12 +7,12 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 use regex::Regex;
 
-use super::{amount, below_switches, explain, frame, notes, panes, site_line, sites, switch};
+use super::{amount, below_switches, explain, frame, functions, notes, panes, site_line, sites, switch};
 use crate::data::calltree::{CallTree, Label};
 use crate::data::stacks::TreeRow;
 use crate::data::{Answer, Data, Unanswered, metrics};
 use crate::keymap::Action;
-use crate::state::State;
+use crate::state::{StacksPane, State};
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::bars::bar;
@@ -25,10 +25,14 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let metric_name = metrics::name(metric, data.remains(state));
     let memory_name = if panel.memory == Memory::Heap { "heap" } else { "mapped" };
     let [switches, mut area] = below_switches(area);
-    let rest = panes(canvas, switches, &["flame", "tree"], panel.as_tree.into());
+    let rest = panes(canvas, switches, &["flame", "tree", "functions"], panel.pane as usize);
     let rest = switch(canvas, rest, "m", metric_name, Action::Metric);
-    let rest =
-        switch(canvas, rest, "I", if panel.bottom_up { "bottom-up" } else { "top-down" }, Action::Invert);
+    let rest = match panel.pane {
+        StacksPane::Functions => rest,
+        _ => {
+            switch(canvas, rest, "I", if panel.bottom_up { "bottom-up" } else { "top-down" }, Action::Invert)
+        }
+    };
     let rest = switch(canvas, rest, "M", memory_name, Action::Memory);
     switch(canvas, rest, "w", if state.whole_names { "whole" } else { "folded" }, Action::WholeNames);
 
@@ -51,6 +55,9 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     if is_peak && panel.memory == Memory::Heap {
         area = notes::draw_missed_spike(canvas, area, state, data)?;
     }
+    if panel.pane == StacksPane::Functions {
+        return functions::draw(canvas, area, state, data);
+    }
     // Processes peak at different times, so their sites can add up to more than the header's peak.
     let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory)?.totals.peak_bytes;
     let caveat = if is_sum { "  (each process at its own peak)" } else { "" };
@@ -66,7 +73,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     if !panel.bottom_up && (1..amount).contains(&own) {
         facts += Ink::Faint.span(format!("; {} its own", show(own)));
     }
-    let tree_rows = panel.as_tree.then(|| panel.browser.rows(&tree, panel.bottom_up));
+    let tree_rows = (panel.pane == StacksPane::Tree).then(|| data.tree_rows(state)).transpose()?;
     // A short tree leaves more room for the source.
     let spare =
         tree_rows.as_ref().map_or(0, |rows| usize::from(area.height).saturating_sub(rows.len() + 2) as u16);

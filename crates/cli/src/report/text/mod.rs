@@ -1,6 +1,7 @@
 //! The readable report: what ran, what was not seen, and then one section a subject.
 
 mod activity;
+mod functions;
 mod memory;
 mod workers;
 
@@ -21,7 +22,9 @@ const UNKNOWN: &str = "n/a";
 
 pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     introduction(report, &mut out)?;
-    if report.recording.why_empty(report.scope).is_none() {
+    if let Some(found) = &report.functions {
+        functions::write(report, found, &mut out)?;
+    } else if report.recording.why_empty(report.scope).is_none() {
         findings::write_text(&report.findings, &mut out)?;
         workers::write(report, &mut out)?;
         memory::heap(report, &mut out)?;
