@@ -1,5 +1,7 @@
 //! The headers in shared memory. They refer to each other by offset in the segment; 0 is "none".
 
+pub mod tables;
+
 use core::sync::atomic::AtomicU64;
 
 use crate::counters::ThreadCounters;
@@ -51,6 +53,9 @@ pub struct ProcessHeader {
     /// Taken at exit and before `exec`, when the collector would come too late.
     pub last_usage: LastUsage,
     pub guest: Guest,
+    pub tables: tables::Tables,
+    /// Set while a scan for lost blocks waits for the calls of `realloc` to end. New ones hold back.
+    pub is_scan_due: AtomicU64,
 }
 
 #[repr(C)]
@@ -123,7 +128,16 @@ pub struct LaneHeader {
     pub slots: Log,
     /// [`crate::note`]s: definitions, which never change.
     pub notes: Log,
+    /// These three are kept only for a scan for lost blocks. The lane's call is a `realloc` or the like.
+    pub is_resizing: AtomicU64,
+    /// What the thread's start routine is or was called with.
+    pub thread_argument: AtomicU64,
+    /// While the thread waits for the collector: the address of [`PARKED_WORDS`] words. They are its thread
+    /// pointer, and the stack pointer and the registers that it had as the program called in.
+    pub parked: AtomicU64,
 }
+
+pub const PARKED_WORDS: usize = 19;
 
 /// A queue of [`Block`]s with one writer and one reader.
 #[repr(C)]

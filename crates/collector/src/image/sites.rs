@@ -166,6 +166,16 @@ impl Sites {
         Ok(stack)
     }
 
+    /// `None` until the site's note has been read.
+    #[allow(dead_code)]
+    pub(crate) fn known_stack(&self, site: u32, sink: &mut Sink) -> Option<StackId> {
+        match site {
+            EMPTY_SITE => Some(StackId::EMPTY),
+            MERGED_SITE => Some(sink.catalog.merged_stack(&mut sink.records)),
+            _ => Some(self.sites.get(site as usize).copied()??.stack),
+        }
+    }
+
     pub(crate) fn release(&mut self, catalog: &mut Catalog) {
         self.modules.drain().for_each(|(_, used)| catalog.release(used));
     }

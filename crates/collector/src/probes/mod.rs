@@ -2,6 +2,8 @@
 //! its answers into rows and warnings.
 
 pub(crate) mod allocators;
+#[allow(dead_code)]
+pub(crate) mod blocks;
 pub(crate) mod descriptors;
 pub(crate) mod files;
 pub(crate) mod hardware;
