@@ -123,6 +123,10 @@ impl Lane {
         Some(lane)
     }
 
+    pub(crate) fn header(&self) -> Option<&'static LaneHeader> {
+        self.shared
+    }
+
     /// Marks the lane, if it is free, with the caller's stack pointer, or else with the present one.
     #[inline(always)]
     pub(crate) fn occupy(&'static self, caller: Option<Caller>) -> Option<Entered> {

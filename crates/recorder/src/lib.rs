@@ -21,6 +21,7 @@ mod hooks;
 mod io;
 mod journal;
 mod lane;
+mod leaks;
 mod link;
 mod memory;
 mod process;

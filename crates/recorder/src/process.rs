@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 use heaplapse_inspect::Obstacle;
-use heaplapse_shm::layout::{NOTICE, ProcessHeader};
+use heaplapse_shm::layout::{NOTICE, ProcessHeader, flag};
 use heaplapse_shm::note::Note;
 use heaplapse_shm::session::option;
 
@@ -170,7 +170,8 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
         return None;
     };
     header.flags.fetch_or(config.flags, Relaxed);
-    heap::start(config)?;
+    let has_older_blocks = parent_image != 0 || config.flags & flag::EARLY_CALLS != 0;
+    heap::start(config, has_older_blocks, &header.tables)?;
     if parent_image == 0 {
         crate::hooks::install(config, header);
     } else {

@@ -5,13 +5,10 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use crate::memory;
-use crate::process::LOCAL;
+use heaplapse_shm::layout::tables::{CHUNK_RANGES, CLAIMED_RANGE, RANGE_WORDS};
 
-/// With the link to the next, these fit in a page.
-const CHUNK_ENTRIES: usize = 170;
-/// The start of an entry that is being filled in.
-const CLAIMED: usize = 1;
+use crate::process::LOCAL;
+use crate::{memory, sys};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sharing {
@@ -19,16 +16,19 @@ pub(crate) enum Sharing {
     WithCollector,
 }
 
+#[repr(C)]
 struct Entry {
     start: AtomicUsize,
     bytes: AtomicUsize,
     is_shared: AtomicBool,
 }
 
+const _: () = assert!(size_of::<Entry>() == RANGE_WORDS * size_of::<u64>());
+
 #[repr(C)]
 struct Chunk {
     next: AtomicPtr<Chunk>,
-    entries: [Entry; CHUNK_ENTRIES],
+    entries: [Entry; CHUNK_RANGES],
 }
 
 #[repr(C)]
@@ -51,6 +51,11 @@ impl Ranges {
     }
 }
 
+/// Where the collector begins to read the list.
+pub(crate) fn address() -> u64 {
+    sys::address_of(&LOCAL.ranges.first) as u64
+}
+
 fn chunks() -> impl Iterator<Item = &'static Chunk> {
     // SAFETY: chunks are never unmapped, and are valid as zeros.
     core::iter::successors(Some(&LOCAL.ranges.first), |chunk| unsafe { chunk.next.load(Acquire).as_ref() })
@@ -62,7 +67,8 @@ fn entries() -> impl Iterator<Item = &'static Entry> {
 
 pub(crate) fn add(start: usize, bytes: usize, sharing: Sharing) -> Option<()> {
     let claim = |entry: &&Entry| {
-        entry.start.load(Relaxed) == 0 && entry.start.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok()
+        entry.start.load(Relaxed) == 0
+            && entry.start.compare_exchange(0, CLAIMED_RANGE, Acquire, Relaxed).is_ok()
     };
     loop {
         if let Some(entry) = entries().find(claim) {
@@ -88,7 +94,7 @@ pub(crate) fn for_each(mut visit: impl FnMut(Range<usize>, Sharing)) {
     for entry in entries() {
         let start = entry.start.load(SeqCst);
         let (bytes, is_shared) = (entry.bytes.load(SeqCst), entry.is_shared.load(SeqCst));
-        if start > CLAIMED && entry.start.load(SeqCst) == start {
+        if start > CLAIMED_RANGE && entry.start.load(SeqCst) == start {
             visit(start..start + bytes, if is_shared { Sharing::WithCollector } else { Sharing::Private });
         }
     }

@@ -12,7 +12,7 @@ use crate::config::Once;
 use crate::lane::{self, Lane};
 use crate::process::{self, LOCAL};
 use crate::sys::{self, HeldSignals};
-use crate::{glibc, heap, reentry, usage};
+use crate::{glibc, heap, leaks, reentry, usage};
 
 pub(crate) struct Registry {
     threads_begun: AtomicU32,
@@ -138,6 +138,7 @@ pub(crate) fn vacant_lane(stack_bytes: Option<usize>) -> Option<&'static Lane> {
 
 pub(crate) fn vacate(lane: &'static Lane) {
     lane.tenant.is_leaving.store(1, Relaxed);
+    leaks::keep_thread_argument(lane, 0);
     let _ = LOCAL.threads.leaving.fetch_update(Release, Relaxed, |top| {
         lane.tenant.next_leaving.store(top & ADDRESS_MASK, Relaxed);
         Some(top & !ADDRESS_MASK | sys::address_of(lane))

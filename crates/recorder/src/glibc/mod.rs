@@ -184,6 +184,19 @@ pub(crate) fn arm_thread_key(key: u32) {
     call_libc!("pthread_setspecific"(key => u32, 1 => usize) -> i32);
 }
 
+/// `None` for a block that is a fresh mapping.
+///
+/// # Safety
+/// It must be a live block of glibc's `malloc`.
+#[inline(always)]
+pub(crate) unsafe fn usable_bytes_of_chunk(address: usize) -> Option<usize> {
+    const IS_MAPPED: usize = 2;
+    const FLAGS: usize = 7;
+    // SAFETY: the word before a block has its chunk's size.
+    let size = unsafe { *(address as *const usize).sub(1) };
+    (size & IS_MAPPED == 0).then(|| (size & !FLAGS) - size_of::<usize>())
+}
+
 pub(crate) fn on_exit(handler: extern "C" fn(i32)) {
     call_libc!("on_exit"(handler => extern "C" fn(i32), 0 => usize) -> i32);
 }

@@ -1,7 +1,7 @@
 //! The function that a hook passes its call on to.
 
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{Module, startup};
 use crate::sys::{self, Errno};
@@ -38,6 +38,14 @@ impl Next {
     pub(crate) fn if_known(&self) -> Option<unsafe extern "C" fn(usize)> {
         // SAFETY: it is null or a function.
         unsafe { core::mem::transmute(self.address.load(Relaxed)) }
+    }
+
+    /// Puts `wrapper` in its place for good, and itself in `real`.
+    pub(crate) fn divert(&self, wrapper: usize, real: &AtomicUsize) {
+        if self.address() != wrapper {
+            real.store(self.address(), Relaxed);
+            self.address.store(wrapper, Release);
+        }
     }
 
     /// Whether a library of the program's stands between the recorder and the C library.

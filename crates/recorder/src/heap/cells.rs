@@ -6,14 +6,12 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
 
 use heaplapse_shm::layout::flag;
+use heaplapse_shm::layout::tables::{CELL_WORDS, CHUNK_CELLS, MAX_CELLS};
 use heaplapse_shm::slot::RawSlot;
 
 use crate::journal::Counters;
-use crate::{memory, process};
+use crate::{memory, process, sys};
 
-const CHUNK_CELLS: usize = 1 << 11;
-/// Cell numbers have 24 bits in the shadow table.
-const MAX_CELLS: usize = 1 << 24;
 /// Beyond this, new stacks are merged, which leaves room for every thread's merged site.
 const CROWDED: u32 = 12 << 20;
 /// Keeps a cell in use while its thread lives, in whatever order the counts are settled.
@@ -31,6 +29,11 @@ pub(super) struct Cell {
     pub(super) site_and_bucket: AtomicU32,
     pub(super) owner: AtomicU32,
 }
+
+// The collector reads these from outside.
+const _: () = assert!(size_of::<Cell>() == CELL_WORDS * size_of::<u64>());
+const _: () = assert!(core::mem::offset_of!(Cell, stamp) == 0);
+const _: () = assert!(core::mem::offset_of!(Cell, site_and_bucket) == (CELL_WORDS - 1) * size_of::<u64>());
 
 impl Cell {
     /// # Safety
@@ -66,6 +69,15 @@ impl Cells {
     /// Makes cell 0, which stands for "none": no stamp matches it.
     pub(super) fn start(&self) -> Option<()> {
         self.fresh().map(drop)
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        sys::address_of(&self.chunks) as u64
+    }
+
+    /// Whether any block has been counted.
+    pub(crate) fn has_any(&self) -> bool {
+        self.made.load(Relaxed) > 1
     }
 
     pub(crate) fn is_crowded(&self) -> bool {

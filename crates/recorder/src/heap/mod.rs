@@ -6,6 +6,10 @@ mod shadow;
 mod spaced;
 mod total;
 
+use core::sync::atomic::Ordering::Release;
+
+use heaplapse_shm::layout::tables::Tables;
+
 pub(crate) use cells::Cells;
 pub(crate) use counts::{Counts, INLINE_BUCKETS};
 pub(crate) use shadow::Shadow;
@@ -14,12 +18,32 @@ pub(crate) use total::{Batching, Total};
 
 use crate::arch::{Caller, with_caller};
 use crate::config::Config;
+use crate::glibc::startup;
 use crate::lane::{self, Work};
+use crate::leaks::{self, Resizing};
 use crate::process::LOCAL;
+use crate::ranges;
 
-pub(crate) fn start(config: &Config) -> Option<()> {
-    LOCAL.shadow.start(config.glibc_malloc);
-    LOCAL.cells.start()
+/// `has_older_blocks` says that the heap has some that were never counted.
+pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) -> Option<()> {
+    leaks::start(config);
+    let malloc_spacing = match config.glibc_malloc {
+        // A scan needs exact addresses.
+        true if leaks::is_on() => Some(shadow::GLIBC_SPACING),
+        true => None,
+        false => Some(shadow::MALLOC_SPACING),
+    };
+    LOCAL.shadow.start(malloc_spacing, has_older_blocks && leaks::is_on());
+    LOCAL.cells.start()?;
+
+    let recorder = startup::get()?.recorder().extent();
+    tables.recorder_start.store(recorder.start as u64, Release);
+    tables.recorder_end.store(recorder.end as u64, Release);
+    tables.ranges.store(ranges::address(), Release);
+    tables.has_glibc_malloc.store(config.glibc_malloc.into(), Release);
+    tables.cells.store(LOCAL.cells.address(), Release);
+    LOCAL.shadow.publish(tables);
+    Some(())
 }
 
 /// Runs `real`, which returns a block of `size` bytes or 0, and counts it.
@@ -102,6 +126,7 @@ pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce(
     let Some(mut entered) = lane::enter_for(caller) else {
         return resize_uncounted(old, real, put_back).address();
     };
+    let _resizing = Resizing::begin(entered.lane);
     let work = &mut *entered;
     let site = work.stacks.site(caller, &mut work.journal);
     let block = LOCAL.shadow.take(old);
@@ -124,6 +149,7 @@ fn resize_uncounted(
 ) -> Resized {
     let entered = if LOCAL.shadow.holds(old) { lane::enter() } else { None };
     let Some(mut entered) = entered else { return real() };
+    let _resizing = Resizing::begin(entered.lane);
     let block = LOCAL.shadow.take(old);
     let result = with_caller(|caller| {
         entered.lane.set_mark(Some(caller.sp));

@@ -7,6 +7,7 @@ use super::shadow::Block;
 use crate::arch::Caller;
 use crate::journal::Journal;
 use crate::lane::{self, Work};
+use crate::leaks::Resizing;
 use crate::process::LOCAL;
 use crate::unwind::{Site, Stacks};
 
@@ -47,6 +48,7 @@ impl Request {
         let Some(mut entered) = lane::enter_for(self.caller) else {
             return super::resize_uncounted(old, real, put_back).address();
         };
+        let _resizing = Resizing::begin(entered.lane);
         let work = &mut *entered;
         let site = site(&mut work.stacks, &mut work.journal);
         let block = LOCAL.shadow.take(old);

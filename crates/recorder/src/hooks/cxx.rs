@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::malloc::{self, MALLOC, POSIX_MEMALIGN};
 use crate::arch::Entry;
 use crate::glibc::{Module, Next, startup};
+use crate::leaks::zeroing::zeroed;
 use crate::process::LOCAL;
 use crate::{heap, sys};
 
@@ -57,7 +58,7 @@ fn try_new(size: usize, alignment: usize) -> usize {
             return MALLOC.call([size.max(1)]);
         }
         let failure = POSIX_MEMALIGN.call([sys::address_of_mut(&mut address), alignment.max(8), size.max(1)]);
-        if failure as i32 == 0 { address } else { 0 }
+        if failure as i32 == 0 { zeroed(address, size) } else { 0 }
     }
 }
 

@@ -4,7 +4,7 @@
 use core::sync::atomic::AtomicUsize;
 
 use super::cxx::new_like;
-use super::malloc::{allocate, allocate_into, reallocate, release, resize};
+use super::malloc::{allocate, allocate_blank, allocate_into, reallocate, release, resize};
 use crate::glibc::{Next, redirect};
 use crate::heap::Resized;
 use crate::process::LOCAL;
@@ -39,8 +39,8 @@ extended! {
     real = mallocx | tc_malloc | tc_malloc_skip_new_handler | tc_valloc | tc_pvalloc | mi_malloc | mi_zalloc
         | mi_malloc_small | mi_zalloc_small | mi_malloc_aligned | mi_zalloc_aligned | mi_malloc_aligned_at
         | mi_zalloc_aligned_at | mi_valloc | mi_pvalloc | mi_umalloc | mi_umalloc_small | mi_umalloc_aligned
-        | mi_uzalloc_small | mi_uzalloc_aligned(size) { allocate(size, real) }
-    real = tc_memalign | mi_memalign | mi_aligned_alloc | __aligned_alloc | _aligned_malloc(_alignment, size) { allocate(size, real) }
+        | mi_uzalloc_small | mi_uzalloc_aligned(size) { allocate_blank(size, real) }
+    real = tc_memalign | mi_memalign | mi_aligned_alloc | __aligned_alloc | _aligned_malloc(_alignment, size) { allocate_blank(size, real) }
     real = tc_calloc | mi_calloc | mi_mallocn | mi_calloc_aligned | mi_calloc_aligned_at | mi_ucalloc(count, each) {
         allocate(count.wrapping_mul(each), real)
     }
@@ -84,7 +84,7 @@ extended! {
     real = mi_heap_malloc | mi_heap_zalloc | mi_heap_malloc_small | mi_heap_zalloc_small | mi_heap_malloc_aligned
         | mi_heap_zalloc_aligned | mi_heap_malloc_aligned_at | mi_heap_zalloc_aligned_at | mi_heap_alloc_new
         | mi_theap_malloc | mi_theap_zalloc | mi_theap_malloc_small | mi_theap_zalloc_small
-        | mi_theap_malloc_aligned(_heap, size) { allocate(size, real) }
+        | mi_theap_malloc_aligned(_heap, size) { allocate_blank(size, real) }
     real = mi_heap_calloc | mi_heap_mallocn | mi_heap_calloc_aligned | mi_heap_calloc_aligned_at
         | mi_heap_alloc_new_n | mi_theap_calloc(_heap, count, each) { allocate(count.wrapping_mul(each), real) }
     real = mi_heap_realloc | mi_heap_rezalloc | mi_heap_realloc_aligned | mi_heap_rezalloc_aligned

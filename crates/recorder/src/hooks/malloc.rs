@@ -5,12 +5,13 @@ use crate::config::has_glibc_malloc;
 use crate::glibc::{Next, startup};
 use crate::heap::{self, Resized};
 use crate::lane;
+use crate::leaks::zeroing::zeroed;
 
 pub(super) static MALLOC: Next = Next::new("malloc");
 pub(super) static FREE: Next = Next::new("free");
 pub(super) static POSIX_MEMALIGN: Next = Next::new("posix_memalign");
 static CALLOC: Next = Next::new("calloc");
-static REALLOC: Next = Next::new("realloc");
+pub(super) static REALLOC: Next = Next::new("realloc");
 
 entry!(malloc, 1, on_malloc);
 entry!(calloc, 2, on_calloc);
@@ -100,6 +101,12 @@ pub(super) fn allocate(size: usize, mut real: impl FnMut() -> usize) -> usize {
     with_caller(|caller| allocate_from(caller, size, &mut real))
 }
 
+/// For a call whose block has no contents.
+#[inline(always)]
+pub(super) fn allocate_blank(size: usize, real: impl Fn() -> usize) -> usize {
+    allocate(size, || zeroed(real(), size))
+}
+
 #[inline(never)]
 fn allocate_from(caller: Caller, size: usize, real: &mut dyn FnMut() -> usize) -> usize {
     heap::allocate(size, caller, real)
@@ -134,15 +141,15 @@ hook!(real = reallocarray(old, count, each) {
     }
 });
 
-hook!(real = aligned_alloc | memalign(alignment, size) { allocate(size, real) });
-hook!(real = valloc | pvalloc(size) { allocate(size, real) });
+hook!(real = aligned_alloc | memalign(alignment, size) { allocate_blank(size, real) });
+hook!(real = valloc | pvalloc(size) { allocate_blank(size, real) });
 hook!(real = posix_memalign(place, alignment, size) { allocate_into(place, size, real) });
 
 // A program that defines `malloc` or `free` can pass its calls on by these names. So does a preloaded
 // wrapper, whose calls have been counted already.
-hook!(real = __libc_malloc(size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
-hook!(real = __libc_memalign(alignment, size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
-hook!(real = __libc_valloc | __libc_pvalloc(size) { if has_glibc_malloc() { allocate(size, real) } else { real() } });
+hook!(real = __libc_malloc(size) { if has_glibc_malloc() { allocate_blank(size, real) } else { real() } });
+hook!(real = __libc_memalign(alignment, size) { if has_glibc_malloc() { allocate_blank(size, real) } else { real() } });
+hook!(real = __libc_valloc | __libc_pvalloc(size) { if has_glibc_malloc() { allocate_blank(size, real) } else { real() } });
 hook!(real = __libc_calloc(count, each) {
     if has_glibc_malloc() { allocate(count.wrapping_mul(each), real) } else { real() }
 });
@@ -159,7 +166,7 @@ pub(super) fn allocate_into(place: usize, size: usize, real: impl Fn() -> usize)
     allocate(size, || {
         failure = real();
         // SAFETY: a call that succeeds has written there.
-        if failure as i32 == 0 { unsafe { *(place as *const usize) } } else { 0 }
+        if failure as i32 == 0 { zeroed(unsafe { *(place as *const usize) }, size) } else { 0 }
     });
     failure
 }

@@ -50,6 +50,7 @@ mod trust;
 /// Puts in the hooks that exporting alone does not, once for each image.
 pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     glibc::redirect::match_release();
+    crate::leaks::zeroing::install(config, &malloc::MALLOC, &malloc::REALLOC);
     extended::install();
     if config.wants(option::IO) && !glibc::stdio::patch() {
         header.flags.fetch_or(flag::STDIO_UNSEEN, core::sync::atomic::Ordering::Relaxed);

@@ -9,7 +9,7 @@ use heaplapse_shm::slot::word;
 use crate::arch::Jump;
 use crate::glibc::{self, Next};
 use crate::lane::{self, Lane};
-use crate::{config, fork, process, sys, threads};
+use crate::{config, fork, leaks, process, sys, threads};
 
 // It jumps on to the start routine, so the thread's stack is what it would have been.
 dispatching_entry!(thread_start, on_thread_start);
@@ -63,6 +63,7 @@ fn create(
         return real(start, argument);
     };
     lane.tenant.start.set((start, argument));
+    leaks::keep_thread_argument(lane, argument);
     let failure = real(thread_start as *const () as usize, sys::address_of(lane));
     if failure as i32 != 0 {
         threads::vacate(lane);

@@ -12,6 +12,7 @@ use super::interpreter::{self, Interpreter};
 use crate::arch::{Caller, Entry};
 use crate::heap::{self, Request, Resized};
 use crate::journal::Journal;
+use crate::leaks::zeroing::zeroed;
 use crate::unwind::{Site, Stacks};
 
 /// mimalloc's. pymalloc's is 16, but it passes some requests on to `malloc`.
@@ -123,7 +124,7 @@ impl Real {
     fn malloc(&self, context: usize, size: usize, caller: Caller) -> usize {
         // SAFETY: the interpreter's own function, stored before the wrapper took its place.
         let real = move || unsafe { transmute::<usize, OfTwo>(self.malloc.load(Relaxed))(context, size) };
-        Request { size, spacing: SPACING, caller }.allocate(site_of(caller), real)
+        Request { size, spacing: SPACING, caller }.allocate(site_of(caller), move || zeroed(real(), size))
     }
 
     #[inline(always)]

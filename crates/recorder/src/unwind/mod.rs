@@ -25,7 +25,7 @@ pub(crate) use self::guard::Guard;
 use self::mixed::Mixer;
 use self::sites::KnownSites;
 pub(crate) use self::sites::{Site, Sites, StackHash, has_no_room_for_sites};
-pub(crate) use self::trace::{Ending, Registers, trace};
+pub(crate) use self::trace::{Ending, Registers, registers_of_program, trace};
 use self::trie::Trie;
 use self::walk::Walker;
 use crate::arch::Caller;

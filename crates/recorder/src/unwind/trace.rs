@@ -64,6 +64,23 @@ pub(super) fn trace_to_last(
     follow(guard, &mut registers, visit)
 }
 
+/// The registers of the recorder's caller, or of the one beyond up to `libc_frames` of the C library's.
+#[cold]
+#[inline(never)]
+pub(crate) fn registers_of_program(guard: &mut Guard, mut libc_frames: usize) -> Option<Registers> {
+    let (modules, mut registers) = (startup::get()?, [0; register::COUNT]);
+    arch::capture(&mut registers);
+    let (ending, _) = follow(guard, &mut registers, &mut |frame| {
+        if libc_frames > 0 && modules.libc().contains(frame.caller_pc) {
+            libc_frames -= 1;
+        } else if !modules.recorder().contains(frame.caller_pc) {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    });
+    matches!(ending, Ending::Stopped).then_some(registers)
+}
+
 #[inline(always)]
 fn follow(
     guard: &mut Guard,

@@ -15,11 +15,13 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
+pub(super) use heaplapse_shm::layout::tables::SPARE;
+use heaplapse_shm::layout::tables::{SIZE_PART_BELOW_LARGE, WATCHED_BELOW_LARGE};
+
 use crate::hint::rare;
 
 /// An entry and the two after it. So every table has this many spare entries at its end.
 pub(super) type Entries = [AtomicU32; 1 + SPARE];
-pub(super) const SPARE: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Block {
@@ -47,14 +49,12 @@ impl Found<'_> {
     }
 }
 
-const WATCHED_BELOW_LARGE: u32 = 2;
-
 /// Entries whose highest code is `LARGE`. A bit above that, in the low byte, is the caller's `tag`.
 pub(super) struct Coding<const LARGE: u32>;
 
 impl<const LARGE: u32> Coding<LARGE> {
     /// 24 bits of the size of the block before. It may stay behind after that block is freed.
-    const SIZE_PART: u32 = LARGE - 1;
+    const SIZE_PART: u32 = LARGE - SIZE_PART_BELOW_LARGE;
     /// Like `LARGE`, for a block whose free means that a module was unloaded.
     const WATCHED: u32 = LARGE - WATCHED_BELOW_LARGE;
 

@@ -3,12 +3,14 @@
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
+use heaplapse_shm::layout::tables::{FLAT_BITS, FLAT_LARGE};
+
 use super::entry::{Block, Coding, Entries, Found};
 use super::sparse::Sparse;
 
-type Code = Coding<0xff>;
+type Code = Coding<FLAT_LARGE>;
 
-pub(super) struct Flat(Sparse<AtomicU32, 5>);
+pub(super) struct Flat(Sparse<AtomicU32, FLAT_BITS>);
 
 /// Where a block that starts at some address has its entry.
 pub(super) struct Place<'a>(&'a Entries);
@@ -16,6 +18,10 @@ pub(super) struct Place<'a>(&'a Entries);
 impl Flat {
     pub(super) const fn new() -> Self {
         Self(Sparse::new())
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.0.address()
     }
 
     #[inline(always)]

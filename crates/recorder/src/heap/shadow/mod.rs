@@ -7,40 +7,69 @@
 mod entry;
 mod flat;
 mod paged;
+mod reused;
 mod sparse;
 #[cfg(test)]
 mod tests;
 
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub(crate) use entry::Block;
 use entry::Found;
 use flat::Flat;
+use heaplapse_shm::layout::tables::Tables;
 use paged::Paged;
+use reused::Reused;
 
 use crate::glibc::loaded;
 use crate::hint::rare;
 
 /// The least distance between two blocks of a `malloc` that is not glibc's.
-const MALLOC_SPACING: usize = 8;
+pub(super) const MALLOC_SPACING: usize = 8;
+/// glibc's smallest chunk.
+pub(super) const GLIBC_SPACING: usize = 32;
 /// A `link_map` has more bytes than this, and this is more than any code can hold.
 const WATCHED_BYTES: usize = 256;
 
 #[repr(C)]
 pub(crate) struct Shadow {
-    is_malloc_flat: AtomicBool,
+    /// `malloc_spacing`, or 0 where a block takes more than an entry in the paged table.
+    quick_spacing: AtomicUsize,
+    /// 0 where its blocks are in the flat table.
+    malloc_spacing: AtomicUsize,
+    marks_reuse: AtomicBool,
     flat: Flat,
     paged: Paged,
+    reused: Reused,
 }
 
 impl Shadow {
     pub(crate) const fn new() -> Self {
-        Self { is_malloc_flat: AtomicBool::new(false), flat: Flat::new(), paged: Paged::new() }
+        Self {
+            quick_spacing: AtomicUsize::new(0),
+            malloc_spacing: AtomicUsize::new(0),
+            marks_reuse: AtomicBool::new(false),
+            flat: Flat::new(),
+            paged: Paged::new(),
+            reused: Reused::new(),
+        }
     }
 
-    pub(super) fn start(&self, glibc_malloc: bool) {
-        self.is_malloc_flat.store(glibc_malloc, Relaxed);
+    /// Without a spacing, `malloc`'s blocks go into the flat table.
+    pub(super) fn start(&self, malloc_spacing: Option<usize>, marks_reuse: bool) {
+        let spacing = malloc_spacing.unwrap_or(0);
+        self.malloc_spacing.store(spacing, Relaxed);
+        self.quick_spacing.store(if marks_reuse { 0 } else { spacing }, Relaxed);
+        self.marks_reuse.store(marks_reuse, Relaxed);
+    }
+
+    pub(super) fn publish(&self, tables: &Tables) {
+        tables.flat.store(self.flat.address(), Release);
+        tables.paged.store(self.paged.address(), Release);
+        if self.marks_reuse.load(Relaxed) {
+            tables.reused.store(self.reused.address(), Release);
+        }
     }
 
     /// Adds a block of the process's `malloc`.
@@ -49,9 +78,8 @@ impl Shadow {
         // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
-            if !self.is_malloc_flat.load(Relaxed)
-                && self.paged.put_quickly(address, block, MALLOC_SPACING).is_some()
-            {
+            let spacing = self.quick_spacing.load(Relaxed);
+            if spacing != 0 && self.paged.put_quickly(address, block, spacing).is_some() {
                 return Some(());
             }
             return self.put_slowly(address, block.cell, block.size);
@@ -63,8 +91,8 @@ impl Shadow {
     #[inline(never)]
     fn put_slowly(&self, address: usize, cell: u32, size: usize) -> Option<()> {
         let block = Block { cell, size };
-        if !self.is_malloc_flat.load(Relaxed) {
-            return self.put_spaced(address, block, MALLOC_SPACING);
+        if let spacing @ 1.. = self.malloc_spacing.load(Relaxed) {
+            return self.put_spaced(address, block, spacing);
         }
         self.flat.make(address)?.write(block);
         Some(())
@@ -73,6 +101,10 @@ impl Shadow {
     /// Adds a block of any allocator whose blocks start at least `spacing` bytes apart.
     #[inline(always)]
     pub(super) fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+        if self.marks_reuse.load(Relaxed) && block.cell != 0 {
+            rare();
+            self.reused.mark(address, block.size.max(spacing))?;
+        }
         self.paged.put(address, block, spacing)
     }
 

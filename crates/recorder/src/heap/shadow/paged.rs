@@ -12,20 +12,19 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
+use heaplapse_shm::layout::tables::{GRANULE_MASK, HALF_BIT, PAGE_BITS, PAGED_LARGE};
+
 use super::entry::{Block, Coding, Entries, Found, SPARE};
 use super::sparse::Sparse;
 use crate::hint::rare;
 use crate::memory::{self, Window};
 
-/// The smallest page that any of those allocators gives to one size, whatever the kernel's is.
-const PAGE_BITS: u32 = 12;
 /// A coarser sheet would suit only the sizes that are aligned to 32.
 const COARSEST_BITS: u32 = 5;
 /// Sheets are cut from pieces of this size, because whole cache lines would waste a tenth.
 const STOCK_BYTES: usize = 256 << 10;
-const HALF_BIT: u32 = 7;
 
-type Code = Coding<{ (1 << HALF_BIT) - 1 }>;
+type Code = Coding<PAGED_LARGE>;
 
 /// What comes before a sheet's entries.
 #[repr(C, align(8))]
@@ -33,22 +32,22 @@ struct Head {
     below: Option<Sheet>,
 }
 
+const _: () = assert!(align_of::<Head>() > GRANULE_MASK && size_of::<Head>() == size_of::<u64>());
+
 /// A pointer to a [`Head`], with the granule's logarithm in its low three bits.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Sheet(NonNull<Head>);
 
 impl Sheet {
-    const GRANULE_MASK: usize = align_of::<Head>() - 1;
-
     #[inline(always)]
     fn granule_bits(self) -> u32 {
-        (self.0.addr().get() & Self::GRANULE_MASK) as u32
+        (self.0.addr().get() & GRANULE_MASK) as u32
     }
 
     #[inline(always)]
     fn head(self) -> *mut Head {
-        self.0.as_ptr().map_addr(|address| address & !Self::GRANULE_MASK)
+        self.0.as_ptr().map_addr(|address| address & !GRANULE_MASK)
     }
 
     fn below(self) -> Option<Self> {
@@ -95,6 +94,10 @@ pub(super) struct Paged {
 impl Paged {
     pub(super) const fn new() -> Self {
         Self { top_sheets: Sparse::new(), stock: AtomicPtr::new(core::ptr::null_mut()) }
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.top_sheets.address()
     }
 
     #[inline(always)]

@@ -7,14 +7,14 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use heaplapse_shm::layout::flag;
+use heaplapse_shm::layout::tables::{LEAF_BITS, MIDDLE_BITS, TOP_BITS};
 
 use super::entry::SPARE;
 use crate::arch::ADDRESS_BITS;
-use crate::{memory, process};
+use crate::{memory, process, sys};
 
-const LEAF_BITS: u32 = 22;
-const MIDDLE_BITS: u32 = 12;
-const TOP_BITS: u32 = ADDRESS_BITS - MIDDLE_BITS - LEAF_BITS;
+const _: () = assert!(TOP_BITS + MIDDLE_BITS + LEAF_BITS == ADDRESS_BITS);
+
 const LEAF_MASK: usize = (1 << LEAF_BITS) - 1;
 const SHORTCUTS: usize = 1 << 12;
 
@@ -43,6 +43,11 @@ impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
                 _],
             top: [const { AtomicPtr::new(null_mut()) }; _],
         }
+    }
+
+    /// Where the collector begins to read it.
+    pub(super) fn address(&self) -> u64 {
+        sys::address_of(&self.top) as u64
     }
 
     /// The place of `address`, if its leaf has a shortcut, as nearly all do.

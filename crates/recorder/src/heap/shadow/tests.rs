@@ -4,7 +4,7 @@ use super::*;
 
 fn shadow(glibc_malloc: bool) -> &'static Shadow {
     let shadow = Box::leak(Box::new(Shadow::new()));
-    shadow.start(glibc_malloc);
+    shadow.start(if glibc_malloc { None } else { Some(MALLOC_SPACING) }, false);
     shadow
 }
 
