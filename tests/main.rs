@@ -9,6 +9,7 @@ mod exact;
 mod export;
 mod files;
 mod findings;
+mod marks;
 mod python;
 mod record;
 mod release;

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use heaplapse_format::extras::{Extras, Kind, Language, ModuleLanguage};
+use heaplapse_format::extras::{Boundaries, Extras, Kind, Language, ModuleLanguage};
 use heaplapse_format::index::{Fact, Store};
 use heaplapse_format::{
     Endpoint, Exit, Header, Labels, Location, Module, ModuleId, ProcessEnd, ProcessId, Record, Result, Stack,
     Symbol, ThreadId, Warning, WarningKind,
 };
 
+use crate::Mark;
 use crate::memos::Memos;
 
 /// One program image. Its [`ProcessId`] is its place in [`Recording::processes`].
@@ -67,6 +68,8 @@ pub(crate) struct Defined {
     pub(crate) names: Vec<Vec<Symbol>>,
     /// Stack `n` is at `n - 1`.
     pub(crate) stacks: Vec<Stack>,
+    boundaries: Boundaries,
+    pub(crate) marks: Vec<Mark>,
 }
 
 impl Defined {
@@ -151,7 +154,9 @@ impl Recording {
     }
 
     fn read(store: Store, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
-        let mut recording = Self { store, defined: Defined::default(), memos: Memos::default() };
+        let defined =
+            Defined { boundaries: Boundaries::every(store.header().interval_ns), ..Defined::default() };
+        let mut recording = Self { store, defined, memos: Memos::default() };
         recording.load(progress).map(|_| recording)
     }
 
@@ -164,6 +169,8 @@ impl Recording {
         let loaded = self.store.load(&mut learn, progress);
         if !matches!(loaded, Ok(false)) {
             self.memos.forget_answers();
+            defined.boundaries = Boundaries::of(self.store.header(), self.store.extras());
+            defined.marks = Mark::all_of(self.store.extras(), &defined.boundaries);
             defined.languages.resize(defined.modules.len(), None);
             for row in self.store.extras().all::<ModuleLanguage>() {
                 defined.languages[row.module.index()] = Some(row.language);
@@ -184,9 +191,17 @@ impl Recording {
         self.header().interval_ns
     }
 
-    /// Of a recording that is not complete: up to the end of its last interval.
+    /// When each interval begins, which is earlier than usual after a mark.
+    pub fn boundaries(&self) -> &Boundaries {
+        &self.defined.boundaries
+    }
+
+    /// Of a recording that is not complete: up to the end of its last interval, or to its last mark.
     pub fn duration_ns(&self) -> u64 {
-        let recorded = || self.recorded_intervals().saturating_mul(self.interval_ns());
+        let recorded = || {
+            let marked_ns = self.marks().last().map_or(0, |mark| mark.at_ns);
+            self.boundaries().time_ns(self.recorded_intervals()).max(marked_ns)
+        };
         self.store.end().map_or_else(recorded, |end| end.duration_ns)
     }
 
@@ -272,11 +287,11 @@ impl Recording {
     }
 
     pub(crate) fn interval_count(&self) -> u64 {
-        self.recorded_intervals().max(self.duration_ns().div_ceil(self.interval_ns()).min(u64::MAX / 4))
+        self.recorded_intervals().max(self.boundaries().at_or_after(self.duration_ns()).min(u64::MAX / 4))
     }
 
     /// The time at which interval `index` starts, and the one before it ends.
     pub(crate) fn boundary_ns(&self, index: u64) -> u64 {
-        index.saturating_mul(self.interval_ns()).min(self.duration_ns())
+        self.boundaries().time_ns(index).min(self.duration_ns())
     }
 }

@@ -141,12 +141,15 @@ impl Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (format, scope) = (args.checked_format()?, args.scope.scope()?);
+    let format = args.checked_format()?;
     let (folding, suppressions) = (args.fold.folding(), args.suppressions.read()?);
     let mut code = ExitCode::SUCCESS;
     for file in &args.recordings(format)? {
-        let mut recording = match input::open(file) {
-            Ok(recording) => recording,
+        let opened = input::open(file).and_then(|recording| {
+            Ok((args.scope.scope_in(&recording).with_context(|| file.display().to_string())?, recording))
+        });
+        let (scope, mut recording) = match opened {
+            Ok(opened) => opened,
             Err(error) => {
                 // The others are still worth adding.
                 code = failure::report(&error, 2);

@@ -10,6 +10,7 @@ mod huge_pages;
 mod input;
 mod json;
 mod manual;
+mod mark;
 mod merge;
 mod metric;
 mod progress;
@@ -19,6 +20,7 @@ mod scope;
 mod stats;
 mod table;
 mod view;
+mod when;
 
 use std::process::ExitCode;
 
@@ -37,6 +39,8 @@ struct Cli {
 enum Command {
     /// Run a command and record its heap, I/O and vitals
     Record(record::Args),
+    /// Name the present moment of a recording that is being written
+    Mark(mark::Args),
     /// Browse a recording in the terminal; `heaplapse FILE` is short for this
     View(view::Args),
     /// Print what a recording holds, as text or JSON
@@ -66,6 +70,7 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(args),
+        Command::Mark(args) => mark::run(args),
         Command::View(args) => view::run(args),
         Command::Completions(args) => manual::completions(Cli::command(), args),
         Command::Man => manual::man_page(Cli::command()),

@@ -1,20 +1,20 @@
 //! The flags that narrow a command to a part of a recording, and those that choose site names.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
-use heaplapse_analysis::{Folding, Scope, ThreadChoice, units};
+use heaplapse_analysis::{Folding, Recording, Scope, ThreadChoice, units};
 use regex::Regex;
+
+use crate::when::When;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Scope")]
 pub(crate) struct ScopeArgs {
-    /// Start at this time since the run began, such as 250ms, 1.5s or 2m
-    #[arg(long, value_name = "TIME", value_parser = units::parse_time, allow_hyphen_values = true)]
-    from: Option<Duration>,
+    /// Start at this time since the run began, such as 1.5s or 2m; before its end, -10m; at mark:NAME or mark:NAME#N; or at a date, '2026-03-14 09:30'
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<When>,
     /// End at this time
-    #[arg(long, value_name = "TIME", value_parser = units::parse_time, allow_hyphen_values = true)]
-    to: Option<Duration>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<When>,
     /// Only the process with this pid
     #[arg(long, value_name = "N")]
     pid: Option<u32>,
@@ -33,22 +33,31 @@ pub(crate) struct ScopeArgs {
 }
 
 impl ScopeArgs {
-    pub(crate) fn scope(&self) -> Result<Scope> {
-        let ns = |time: Option<Duration>| time.map(|time| time.as_nanos() as u64);
-        let (from_ns, to_ns) = (ns(self.from), ns(self.to));
+    /// Each recording has its own marks, start and end.
+    pub(crate) fn scope_in(&self, recording: &Recording) -> Result<Scope> {
+        let ns = |when: &Option<When>| when.as_ref().map(|when| when.ns_in(recording)).transpose();
+        let (from_ns, to_ns) = (ns(&self.from)?, ns(&self.to)?);
         if let Some((from, to)) = from_ns.zip(to_ns).filter(|(from, to)| from > to) {
             bail!("--from {} is after --to {}", units::time(from), units::time(to));
         }
-        Ok(Scope {
-            from_ns,
-            to_ns,
+        Ok(Scope { from_ns, to_ns, ..self.at_all_times() })
+    }
+
+    pub(crate) fn is_everything(&self) -> bool {
+        self.from.is_none() && self.to.is_none() && self.at_all_times().is_everything()
+    }
+
+    fn at_all_times(&self) -> Scope {
+        Scope {
+            from_ns: None,
+            to_ns: None,
             pid: self.pid,
             processes: None,
             thread: self.thread.clone().map(ThreadChoice::NameOrTid),
             filter: self.filter.clone(),
             host: self.host.clone(),
             labels: self.labels.iter().cloned().collect(),
-        })
+        }
     }
 }
 

@@ -49,7 +49,7 @@ pub(crate) fn expand_shorthand(cli: &clap::Command, mut words: Vec<OsString>) ->
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut options = Options::default();
-    (options.scope, options.folding) = (args.scope.scope()?, args.fold.folding());
+    options.folding = args.fold.folding();
     (options.suppressions, options.source_dirs) = (args.suppressions.read()?, args.source_dirs);
     let open = |path: &Path| -> Result<Recording> {
         let mut recording = input::open(path)?;
@@ -64,6 +64,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         None => input::open_before_checking(&args.file)?,
     };
     args.debug.name_frames(&mut recording)?;
+    options.scope = args.scope.scope_in(&recording).with_context(|| args.file.display().to_string())?;
     if let Some(mut watch) = watch {
         options.title = Some(args.file.display().to_string());
         options.follower = Some(Box::new(move |recording| match watch.update(recording, open) {

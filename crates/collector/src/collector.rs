@@ -1,6 +1,7 @@
 //! The steps of a recording, in the order that keeps news, deaths and counts consistent.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use crate::clock::Clock;
 use crate::context::Context;
 use crate::ids::Pid;
 use crate::inbox::{self, Inbox};
+use crate::marks::Marks;
 use crate::options::Options;
 use crate::output::Sink;
 use crate::output::records::Records;
@@ -75,6 +77,7 @@ pub struct Collector {
     options: Options,
     clock: Clock,
     inbox: Inbox,
+    marks: Marks,
     tree: Tree,
     probes: Probes,
     sink: Sink,
@@ -94,9 +97,12 @@ impl Collector {
     ) -> io::Result<Self> {
         let begin = || -> io::Result<_> {
             let header = header(options, clock, program)?;
-            Ok((Tree::new(program.arrival(clock)?, header.host.clone())?, Records::start(out, &header)?))
+            let tree = Tree::new(program.arrival(clock)?, header.host.clone())?;
+            // Before the header shows its id, so that nobody else can take the socket's name.
+            let marks = Marks::new(header.id)?;
+            Ok((tree, marks, Records::start(out, &header)?))
         };
-        let (tree, records) = match begin() {
+        let (tree, marks, records) = match begin() {
             Ok(begun) => begun,
             Err(error) => {
                 inbox.dismiss();
@@ -107,6 +113,7 @@ impl Collector {
             options: options.clone(),
             clock,
             inbox,
+            marks,
             tree,
             probes: Probes::new(options),
             sink: Sink::new(options, clock, records),
@@ -130,6 +137,16 @@ impl Collector {
         [self.inbox.descriptor(), self.tree.descriptor()]
     }
 
+    /// Lets [`send_mark`](crate::send_mark) in, with a file that `is_recording` knows for the one being written.
+    pub fn accept_marks(&mut self, is_recording: impl Fn(&File) -> bool + 'static) {
+        self.marks.accept_from_writers_of(is_recording);
+    }
+
+    /// Like [`Self::descriptors`], for a collector that accepts marks.
+    pub fn mark_descriptor(&self) -> BorrowedFd<'_> {
+        self.marks.descriptor()
+    }
+
     /// When [`Self::keep_time`] next has something to do, on the recording's clock.
     pub fn due_ns(&self) -> u64 {
         self.sink.intervals.end_ns().min(self.flush_ns)
@@ -145,6 +162,8 @@ impl Collector {
 
     /// Takes in the processes that have started and ended. Returns whether there were any.
     pub fn take_news(&mut self) -> bool {
+        // First, so that whatever came before a mark is heard before its interval ends.
+        self.marks.hear();
         let dead = self.tree.take_deaths();
         self.hear_and_bury(&dead) || !dead.is_empty()
     }
@@ -184,7 +203,9 @@ impl Collector {
     /// Ends the interval and writes to the file, if it is time to. After a failure to write, the
     /// collector can only be abandoned.
     pub fn keep_time(&mut self) -> io::Result<()> {
-        if self.sink.intervals.is_over() {
+        if self.marks.are_waiting() && self.sink.intervals.try_to_end_now() {
+            self.end_interval_at_marks();
+        } else if self.sink.intervals.is_over() {
             self.end_interval();
         }
         self.sink.catalog.exchange_with_symbolizer(&mut self.sink.records);
@@ -195,6 +216,13 @@ impl Collector {
             self.flush_ns = now_ns + FLUSH_EVERY_NS;
         }
         self.sink.records.check()
+    }
+
+    /// The step for the marks that are waiting. They share one moment.
+    fn end_interval_at_marks(&mut self) {
+        self.end_interval();
+        self.sink.hand_over();
+        self.marks.set(self.sink.intervals.start_ns() - 1, &mut self.sink.records);
     }
 
     /// Closes the epoch of every process, and sums what they did in it.

@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `collector` | The steps of a recording: news, an interval's end, a flush, the finish |
 //! | `inbox` | The socket on which processes announce themselves |
+//! | `marks` | Marks that wait for their interval's end, and the socket of `heaplapse mark` |
 //! | `tree` | Which images exist, whose children they are, and how they ended |
 //! | `image` | One image: from its notes and slots to rows |
 //! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
@@ -23,6 +24,7 @@ mod context;
 mod ids;
 mod image;
 mod inbox;
+mod marks;
 mod options;
 mod output;
 mod probes;
@@ -38,6 +40,7 @@ pub use self::clock::Clock;
 pub use self::collector::{Collected, Collector, Program};
 pub use self::ids::exit_of;
 pub use self::inbox::Inbox;
+pub use self::marks::{MarkError, send_mark};
 pub use self::options::{Options, Python};
 pub use self::output::symbolize::give_up_if_naming;
 pub use self::probes::procfs::name_of;

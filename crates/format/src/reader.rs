@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::chunk::{self, Chunk, Seal};
 use crate::codec::{Batch, Catalog, Dictionary};
 use crate::error::{Checked, ensure};
-use crate::extras::Extra;
+use crate::extras::{Cut, Extra, Kind};
 use crate::index::Detail;
 use crate::trailer::Trailer;
 use crate::{End, Header, Interval, ProcessEnd, Record, Result, SiteSizeRow};
@@ -127,7 +127,11 @@ impl<R: Read> Reader<R> {
     fn read(&mut self) -> Result<Option<Item>> {
         while self.ready.is_empty() {
             let Some(mut contents) = self.next_chunk(Detail::SiteSizes)? else { return Ok(None) };
+            // Cuts come first, since they say in which interval each of the other times lies.
+            let is_cut = |item: &mut Item| matches!(item, Item::Extra(extra) if Cut::of(extra).is_some());
+            let cuts: Vec<_> = contents.definitions.extract_if(.., is_cut).collect();
             self.ready = contents.definitions.into();
+            cuts.into_iter().rev().for_each(|cut| self.ready.push_front(cut));
             // A process's end follows its last interval directly, which is where a writer needs it.
             contents.process_ends.sort_by_key(|(_, last_index)| *last_index);
             let mut ends = contents.process_ends.into_iter().peekable();

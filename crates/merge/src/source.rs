@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
-use heaplapse_format::extras::{Counted, Counting, Extra, Kind, Place, Role};
+use heaplapse_format::extras::{Boundaries, Counted, Counting, Cut, Extra, Kind, Place, Role};
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
     ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
@@ -21,6 +21,9 @@ struct Clock {
     interval_ns: u64,
     shift: u64,
     merged_interval_ns: u64,
+    /// Inputs have one boundary for each interval between them, so marks move to where theirs was planned.
+    /// `None` for the only input, whose cuts are passed on.
+    undone_cuts: Option<Boundaries>,
 }
 
 impl Clock {
@@ -28,25 +31,35 @@ impl Clock {
         let interval_ns = input.interval_ns.max(1);
         let late_ns = input.start_unix_ns.saturating_sub(merged.start_unix_ns);
         let shift = late_ns.saturating_add(interval_ns / 2) / interval_ns;
-        Self { interval_ns, shift, merged_interval_ns: merged.interval_ns }
+        let undone_cuts = (merged.sources.len() > 1).then(|| Boundaries::every(interval_ns));
+        Self { interval_ns, shift, merged_interval_ns: merged.interval_ns, undone_cuts }
     }
 
     fn end_of(&self, index: u64) -> u64 {
         index.saturating_add(1).saturating_mul(self.interval_ns)
     }
 
+    fn uncut(&self, ns: u64) -> u64 {
+        self.undone_cuts.as_ref().map_or(ns, |boundaries| boundaries.uncut_ns(ns))
+    }
+
     fn time(&self, ns: u64) -> u64 {
+        self.shifted(self.uncut(ns))
+    }
+
+    fn shifted(&self, ns: u64) -> u64 {
         ns.saturating_add(self.shift.saturating_mul(self.interval_ns))
     }
 
     /// The merged interval in which the input's interval ends.
     fn index(&self, index: u64) -> u64 {
-        (self.time(self.end_of(index)) - 1) / self.merged_interval_ns
+        (self.shifted(self.end_of(index)) - 1) / self.merged_interval_ns
     }
 
     /// Where intervals don't nest, an end must not come before the interval that has the last counts.
     fn end(&self, ns: u64) -> u64 {
-        self.time(ns).max(self.index(ns.saturating_sub(1) / self.interval_ns) * self.merged_interval_ns + 1)
+        let index = self.uncut(ns).saturating_sub(1) / self.interval_ns;
+        self.time(ns).max(self.index(index) * self.merged_interval_ns + 1)
     }
 }
 
@@ -192,6 +205,13 @@ impl Source {
     }
 
     fn pass_on_extra(&mut self, extra: Extra, sink: &mut Sink<impl Write>) -> Result<(), Stop> {
+        if let Some((boundaries, cut)) = self.clock.undone_cuts.as_mut().zip(Cut::of(&extra)) {
+            // In a merged input they come from a release that did not know them, and hold for a part only.
+            if self.reader.header().sources.len() <= 1 {
+                boundaries.add(&cut);
+            }
+            return Ok(());
+        }
         let extra = extra.map_numbers(|role, number| {
             let index = number as usize;
             Ok::<_, Stop>(match role {

@@ -8,6 +8,7 @@
 
 pub mod counters;
 pub mod layout;
+pub mod marks;
 pub mod note;
 pub mod session;
 pub mod slot;

@@ -66,7 +66,7 @@ impl<'a> App<'a> {
         data.sources = Sources::new(options.source_dirs);
 
         let mut state = State { narrowing: options.scope, ..State::default() };
-        state.clock.set_length(data.recording.duration_ns(), data.recording.interval_ns());
+        state.clock.set_length(data.recording.duration_ns(), data.recording.boundaries());
         let (from, to) = (state.narrowing.from_ns.take(), state.narrowing.to_ns.take());
         if from.or(to).is_some() {
             state.clock.select_ns(from.unwrap_or(0)..to.unwrap_or(u64::MAX));
@@ -198,7 +198,7 @@ impl<'a> App<'a> {
                 return note_silence(data, self.last_grew) || is_new;
             }
         }
-        state.clock.set_length(recording.duration_ns(), recording.interval_ns());
+        state.clock.set_length(recording.duration_ns(), recording.boundaries());
         state.message.take_if(|message| message.starts_with(CANNOT_FOLLOW));
         data.news = News::Fresh;
         data.forget();

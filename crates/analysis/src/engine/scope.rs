@@ -100,10 +100,10 @@ impl Recording {
     pub(crate) fn indexes(&self, scope: &Scope) -> Range<u64> {
         let count = self.interval_count();
         let to = scope.to_ns.filter(|to| *to < self.duration_ns());
-        let end = to.map_or(count, |to| to.div_ceil(self.interval_ns()));
+        let end = to.map_or(count, |to| self.boundaries().at_or_after(to));
         let first = match scope.from_ns {
             Some(from) if from > self.duration_ns() => count,
-            from => from.unwrap_or(0) / self.interval_ns(),
+            from => self.boundaries().at_or_before(from.unwrap_or(0)),
         };
         first.min(end)..end
     }

@@ -107,7 +107,7 @@ impl Selection<'_> {
         let life = |id| {
             let process = self.recording.process(id);
             let last = process.last_index.unwrap_or(u64::MAX);
-            ((process.start_ns / self.recording.interval_ns()).min(last), (last, process.end_ns, id))
+            (self.recording.boundaries().at_or_before(process.start_ns).min(last), (last, process.end_ns, id))
         };
         let mut lives: Vec<_> = self.processes().map(life).collect();
         lives.sort_unstable();

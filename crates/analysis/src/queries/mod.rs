@@ -13,6 +13,7 @@
 //! | `timeline` | How did the totals move? |
 //! | `site_timeline` | How did a few sites move, column by column? |
 //! | `history` | What did every site hold at a few moments? |
+//! | `marks` | Which moments were named? |
 //! | `workers` | How do a job's ranks or tasks compare? |
 //! | `figures` | What is a metric's value for this scope, process or site? |
 //! | `gaps` | What was not seen, and why does a scope hold nothing? |
@@ -23,6 +24,7 @@ pub(crate) mod functions;
 mod gaps;
 pub(crate) mod groups;
 pub(crate) mod history;
+pub(crate) mod marks;
 pub(crate) mod site_timeline;
 pub(crate) mod sizes;
 pub(crate) mod thread_table;

@@ -14,14 +14,15 @@ use super::{Args, Comparison, conclude, json, open, sections};
 use crate::json::Object;
 use crate::stats::read_runs;
 
-pub(super) fn run(args: &Args, scope: &Scope) -> Result<ExitCode> {
-    ensure!(scope.is_everything(), "folders are compared as whole runs; a scope needs two recordings");
+pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    ensure!(args.scope.is_everything(), "folders are compared as whole runs; a scope needs two recordings");
     let [old, new] = [&args.old, &args.new].map(|place| read_runs(std::slice::from_ref(place)));
     let (old, new) = (old?, new?);
     let means = Means::new(&old, &new, &args.fail_on)?;
 
     let [old, new] = means.typical().map(|path| open(args, path));
     let recordings = Sides { old: &old?, new: &new? };
+    let scope = &Scope::default();
     let diff = Diff::new(recordings, Sides { old: scope, new: scope })?;
     let typical = Comparison { args, recordings, folding: args.fold.folding(), diff, verdicts: Vec::new() };
     conclude(args, &means.broken(), |out| write_json(&means, &typical, out), || document(&means, &typical))

@@ -62,11 +62,13 @@ impl Comparison<'_> {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let scope = args.scope.scope()?;
     if args.old.is_dir() || args.new.is_dir() {
-        return folders::run(&args, &scope);
+        return folders::run(&args);
     }
     let (old, new) = (open(&args, &args.old)?, open(&args, &args.new)?);
+    let scope_in =
+        |recording, path: &Path| args.scope.scope_in(recording).with_context(|| path.display().to_string());
+    let (old_scope, scope) = (scope_in(&old, &args.old)?, scope_in(&new, &args.new)?);
     let prints = args.text || args.json || args.markdown || args.top.is_some() || !args.fail_on.is_empty();
     if !prints && heaplapse_tui::has_terminal() {
         let mut options = heaplapse_tui::Options::default();
@@ -77,7 +79,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if let Some(reason) = new.why_empty(&scope).filter(|_| !args.fail_on.is_empty()) {
         bail!("cannot check --fail-on against {}: {reason}", args.new.display());
     }
-    let diff = Diff::new(recordings, Sides { old: &scope, new: &scope })?;
+    let diff = Diff::new(recordings, Sides { old: &old_scope, new: &scope })?;
     let verdicts = (args.fail_on.iter())
         .map(|rule| Ok((rule, diff.check(rule).with_context(|| format!("cannot check '{rule}'"))?)))
         .collect::<Result<_>>()?;

@@ -55,6 +55,11 @@ impl Custody {
         })))
     }
 
+    /// Whether `other` is the very file that is being written, under whatever name.
+    pub(super) fn is(&self, other: &File) -> bool {
+        other.metadata().is_ok_and(|found| self.0.borrow().is(found))
+    }
+
     pub(super) fn is_in_place(&self) -> bool {
         let state = self.0.borrow();
         !state.is_spare && state.home.as_ref().is_none_or(|home| state.is_at(home))
@@ -93,9 +98,12 @@ impl Custody {
 
 impl State {
     fn is_at(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|found| self.is(found))
+    }
+
+    fn is(&self, found: fs::Metadata) -> bool {
         let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        path.metadata()
-            .is_ok_and(|found| self.file.metadata().is_ok_and(|ours| identity(ours) == identity(found)))
+        self.file.metadata().is_ok_and(|ours| identity(ours) == identity(found))
     }
 
     fn in_proc(&self) -> PathBuf {

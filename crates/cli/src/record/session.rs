@@ -141,6 +141,9 @@ struct Session<'a> {
 impl Session<'_> {
     /// Returns where the recording is, unless it is lost.
     fn record(&mut self, mut collector: Collector, place: &Place) -> Option<PathBuf> {
+        if let Some(custody) = place.custody.clone() {
+            collector.accept_marks(move |file| custody.is(file));
+        }
         let has_summary = !self.settings.quiet && self.settings.series.is_none();
         let (written, ahead) = match self.collect(&mut collector) {
             Ok(()) => {
@@ -244,7 +247,7 @@ impl Session<'_> {
     fn sleep(&self, collector: &Collector, longest: Duration, had_news: bool) {
         let [messages, deaths] = collector.descriptors();
         let signals = self.signals.borrow();
-        let mut sources = [signals.held.descriptor.as_fd(), messages, deaths]
+        let mut sources = [signals.held.descriptor.as_fd(), messages, deaths, collector.mark_descriptor()]
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         let (sources, longest) =
             if had_news { (&mut sources[..1], longest.min(NEWS_PAUSE)) } else { (&mut sources[..], longest) };

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use heaplapse_analysis::{
-    Counters, Point, ProcessActivity, ProcessUsage, Recording, ThreadActivity, Vitals, text, units,
+    Counters, Mark, Point, ProcessActivity, ProcessUsage, Recording, ThreadActivity, Vitals, text, units,
 };
 use heaplapse_format::{Exit, IoKind, Labels, Mode, ProcessId};
 use serde::Serialize;
@@ -50,6 +50,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     object.list_with("timeline", |list| {
         recording.each_point(scope, |point| json::write(list.item()?, &Moment::new(report, point)))
     })?;
+    object.list("marks", recording.marks_in(scope).iter().map(mark))?;
     object.list("workers", super::workers::json(report))?;
     object.list("processes", activity.processes.iter().map(|activity| process(report, activity)))?;
     object.list("threads", activity.each_thread().map(|activity| thread(recording, &activity)))?;
@@ -80,6 +81,16 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     }
     stacks.write_tables(&mut object)?;
     object.finish()
+}
+
+fn mark(mark: &Mark) -> Value {
+    json!({
+        "t": units::seconds(mark.at_ns),
+        "name": mark.name,
+        "number": mark.number,
+        "exact": mark.is_exact,
+        "process_id": mark.process.map(|ProcessId(id)| id),
+    })
 }
 
 fn mapping(counters: Counters) -> Value {

@@ -117,10 +117,10 @@ impl<'a> Report<'a> {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let scope = args.scope.scope()?;
     let suppressions = args.suppressions.read()?;
     huge_pages::use_for_heap();
     let mut recording = input::open(&args.file)?;
+    let scope = args.scope.scope_in(&recording).with_context(|| args.file.display().to_string())?;
     args.debug.name_frames(&mut recording)?;
     let report = progress::during("adding up", || Report::new(&args, &recording, &scope, &suppressions))
         .with_context(|| args.file.display().to_string())?;

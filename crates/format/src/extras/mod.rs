@@ -7,10 +7,12 @@
 
 mod field;
 mod kinds;
+mod marks;
 mod row;
 
 pub use field::{Field, Last, Max, Sum, Time};
 pub use kinds::*;
+pub use marks::{Boundaries, Cut, Mark};
 pub(crate) use row::fold;
 pub use row::{Extra, Layout, Place, Role, Value};
 

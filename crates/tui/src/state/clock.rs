@@ -1,7 +1,10 @@
 //! The viewer's place in time, counted in intervals: the zoom, the selected range, the cursor and replay.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
+
+use heaplapse_format::extras::Boundaries;
 
 /// Zooming stops at this many intervals.
 const NARROWEST: u64 = 4;
@@ -11,7 +14,7 @@ const REPLAY_SECONDS: Range<f64> = 4.0..30.0;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Clock {
     intervals: u64,
-    interval_ns: u64,
+    boundaries: Arc<Boundaries>,
     zoom: Option<Range<u64>>,
     pub(crate) range: Option<Range<u64>>,
     pub(crate) cursor: Option<u64>,
@@ -27,8 +30,8 @@ pub(crate) struct Clock {
 
 impl Clock {
     /// A zoomed window that showed the end keeps showing it as the recording grows.
-    pub(crate) fn set_length(&mut self, duration_ns: u64, interval_ns: u64) {
-        let intervals = duration_ns.div_ceil(interval_ns).max(1);
+    pub(crate) fn set_length(&mut self, duration_ns: u64, boundaries: &Boundaries) {
+        let intervals = boundaries.at_or_after(duration_ns).max(1);
         if intervals < self.intervals {
             *self = Self { columns: self.columns, ..Self::default() };
         }
@@ -37,16 +40,17 @@ impl Clock {
         {
             *zoom = intervals - (zoom.end - zoom.start)..intervals;
         }
-        (self.intervals, self.interval_ns) = (intervals, interval_ns);
+        self.intervals = intervals;
+        self.boundaries = Arc::new(boundaries.clone());
     }
 
     pub(crate) fn select_ns(&mut self, span: Range<u64>) {
-        let end = span.end.div_ceil(self.interval_ns).clamp(1, self.intervals);
-        self.range = Some((span.start / self.interval_ns).min(end - 1)..end);
+        let end = self.boundaries.at_or_after(span.end).clamp(1, self.intervals);
+        self.range = Some(self.boundaries.at_or_before(span.start).min(end - 1)..end);
     }
 
     pub(crate) fn ns(&self, intervals: Range<u64>) -> Range<u64> {
-        intervals.start.saturating_mul(self.interval_ns)..intervals.end.saturating_mul(self.interval_ns)
+        self.boundaries.time_ns(intervals.start)..self.boundaries.time_ns(intervals.end)
     }
 
     pub(crate) fn whole(&self) -> Range<u64> {
@@ -102,7 +106,7 @@ impl Clock {
 
     /// The one interval that ends at `ns`.
     pub(crate) fn ending_at(&self, ns: u64) -> Range<u64> {
-        let interval = ns.saturating_sub(1) / self.interval_ns;
+        let interval = self.boundaries.at_or_before(ns.saturating_sub(1));
         interval..interval + 1
     }
 
@@ -232,7 +236,8 @@ impl Clock {
 
     pub(crate) fn advance(&mut self, passed: Duration) {
         let (Some(carried), Some(cursor)) = (self.playing, self.cursor) else { return };
-        let intervals = carried + passed.as_nanos() as f64 * self.speed() / self.interval_ns as f64;
+        let intervals =
+            carried + passed.as_nanos() as f64 * self.speed() / self.boundaries.interval_ns() as f64;
         self.go(cursor.saturating_add(intervals as u64));
         self.playing = (self.cursor < Some(self.reach().end - 1)).then_some(intervals.fract());
     }
@@ -267,7 +272,7 @@ mod tests {
 
     fn clock(intervals: u64, columns: u16) -> Clock {
         let mut clock = Clock { columns, ..Clock::default() };
-        clock.set_length(intervals * 100_000_000, 100_000_000);
+        clock.set_length(intervals * 100_000_000, &Boundaries::every(100_000_000));
         clock
     }
 
@@ -298,7 +303,7 @@ mod tests {
         let mut clock = clock(100, 50);
         clock.zoom(true, Some(99));
         assert_eq!(clock.window(), 50..100);
-        clock.set_length(12_000_000_000, 100_000_000);
+        clock.set_length(12_000_000_000, &Boundaries::every(100_000_000));
         assert_eq!(clock.window(), 70..120);
     }
 }

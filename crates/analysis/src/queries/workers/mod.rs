@@ -155,7 +155,7 @@ impl Recording {
                 changed.insert(*at);
             }
             for at in changed {
-                levels[at].leave_before(step.total.start_ns / self.interval_ns() + 1);
+                levels[at].leave_before(self.boundaries().at_or_before(step.total.start_ns) + 1);
                 highest[at].live_bytes = highest[at].live_bytes.max(levels[at].sum().live_bytes);
                 highest[at].rss_bytes = highest[at].rss_bytes.max(levels[at].sum().rss_bytes);
             }
