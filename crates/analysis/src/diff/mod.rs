@@ -21,7 +21,7 @@ use heaplapse_format::{Bucket, Exit, Mode};
 pub use blame::Blame;
 pub use coverage::{Coverage, Mismatch};
 pub use gate::Verdict;
-pub use groups::SiteGroup;
+pub use groups::{CallerChange, SiteGroup};
 pub use named::{EndpointChange, TaskChange, TaskTotals};
 pub use rule::{Rule, RuleError};
 pub use sites::SiteChange;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::diff::{Sides, SiteChange, TaskChange};
+use heaplapse_analysis::diff::{Sides, SiteChange, SiteGroup, TaskChange};
 use heaplapse_analysis::{Io, Listing, Metric};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -28,6 +28,13 @@ struct SiteJson<'a> {
     counters: Both<CountersJson>,
 }
 
+#[derive(Serialize)]
+struct LineJson<'a> {
+    frame: Option<FrameJson<'a>>,
+    #[serde(flatten)]
+    counters: Both<CountersJson>,
+}
+
 pub(super) fn sites(comparison: &Comparison) -> impl Iterator<Item = impl Serialize> {
     let site = |site: &SiteChange| {
         let (recording, stack) = site.stack(comparison.recordings);
@@ -37,7 +44,7 @@ pub(super) fn sites(comparison: &Comparison) -> impl Iterator<Item = impl Serial
     comparison.diff.changed_sites().iter().take(comparison.args.top.unwrap_or(usize::MAX)).map(site)
 }
 
-pub(super) fn write(comparison: &Comparison, out: impl Write) -> io::Result<()> {
+pub(super) fn write<'a>(comparison: &'a Comparison, out: impl Write) -> io::Result<()> {
     let (diff, top) = (&comparison.diff, comparison.args.top.unwrap_or(usize::MAX));
     let mut object = Object::new(out);
     object.field("schema", 1)?;
@@ -51,6 +58,12 @@ pub(super) fn write(comparison: &Comparison, out: impl Write) -> io::Result<()> 
     }
     object.field("io", diff.io.map(|io| both(io, IoJson)))?;
     object.list("sites", sites(comparison))?;
+    let lines = diff.changed_groups(comparison.recordings, &comparison.folding).into_iter().take(top);
+    let line = |line: SiteGroup<'a>| LineJson {
+        frame: line.frame.map(FrameJson),
+        counters: both(line.figures(), CountersJson),
+    };
+    object.list("lines", lines.map(line))?;
     let sizes = diff.histogram.iter().map(|size| {
         let (min, max) = size.bucket.sizes().into_inner();
         json!({

@@ -10,6 +10,7 @@ use super::document::{Document, Row};
 const DEFAULT_TOP: usize = 10;
 const RESPONSIBLE_SHOWN: usize = 5;
 const CALLERS_SHOWN: usize = 2;
+const CHANGED_CALLERS_SHOWN: usize = 3;
 const NAME_COLUMNS: usize = 100;
 const UNKNOWN: &str = "n/a";
 
@@ -78,21 +79,21 @@ fn outcome(comparison: &Comparison, rule: &Rule, verdict: &Verdict) -> String {
 fn responsible(comparison: &Comparison, rule: &Rule, document: &mut Document) {
     let Blame { metric, groups, .. } =
         comparison.diff.blame(rule, comparison.recordings, &comparison.folding);
-    let rows = groups.iter().take(RESPONSIBLE_SHOWN).map(|group| {
-        let values = values(metric, group);
-        site_row(
-            comparison,
-            group,
-            vec![metric.show(values.old), metric.show(values.new), change(metric, values)],
-        )
-    });
+    let figures = |counters| {
+        let values = values(metric, counters);
+        vec![metric.show(values.old), metric.show(values.new), change(metric, values)]
+    };
+    let rows = groups
+        .iter()
+        .take(RESPONSIBLE_SHOWN)
+        .flat_map(|group| site_rows(comparison, group, Some(metric), figures));
     if !groups.is_empty() {
         document.table(&["Old", "New", "Change", "Site responsible"], rows);
     }
 }
 
-fn values(metric: Metric, group: &SiteGroup) -> Sides<f64> {
-    group.figures().map(|figures| metric.value(&figures).unwrap_or(0.0))
+fn values(metric: Metric, counters: Sides<Counters>) -> Sides<f64> {
+    counters.map(|counters| metric.value(&counters.into()).unwrap_or(0.0))
 }
 
 fn totals(comparison: &Comparison, document: &mut Document) {
@@ -115,37 +116,75 @@ pub(super) fn sites(comparison: &Comparison, groups: &[SiteGroup], document: &mu
     if groups.is_empty() {
         return document.line([Plain("No site changed.".into())]);
     }
-    let row = |group: &SiteGroup| {
-        let metrics = [
-            Metric::PeakBytes,
-            Metric::LeakedBytes,
-            Metric::AllocatedBytes,
-            Metric::Allocations,
-            Metric::Temporary,
-        ];
-        site_row(comparison, group, metrics.map(|metric| change(metric, values(metric, group))).into())
-    };
+    let metrics = [
+        Metric::PeakBytes,
+        Metric::LeakedBytes,
+        Metric::AllocatedBytes,
+        Metric::Allocations,
+        Metric::Temporary,
+    ];
+    let figures = |counters| metrics.map(|metric| change(metric, values(metric, counters))).into();
     let headings = &["At peak", "Leaked", "Allocated", "Allocs", "Temp", "Site"];
-    limited(comparison, document, headings, groups, row);
+    limited(comparison, document, headings, groups, |group| site_rows(comparison, group, None, figures));
 }
 
-fn site_row(comparison: &Comparison, group: &SiteGroup, figures: Vec<String>) -> Row {
-    let (recording, stack) = group.largest.stack(comparison.recordings);
-    let describe =
-        |frame: &Frame| format!("{}  {}", shorten(&frame.short_name()), frame.place()).trim_end().to_owned();
-    let callers = recording.callers(stack, group.frame, &comparison.folding).take(CALLERS_SHOWN);
-    let mut details: Vec<_> = callers.map(|frame| format!("from {}", describe(&frame))).collect();
-    match group.sites - 1 {
-        0 => {}
-        1 => details.push("and 1 other stack".into()),
-        others => details.push(format!("and {} other stacks", units::exact(others as u64))),
+/// A line's row. Where it has several stacks, the callers that changed have rows beneath it, in the order of `metric`.
+fn site_rows(
+    comparison: &Comparison,
+    group: &SiteGroup,
+    metric: Option<Metric>,
+    figures: impl Fn(Sides<Counters>) -> Vec<String>,
+) -> Vec<Row> {
+    let Comparison { recordings, folding, .. } = comparison;
+    let name = group.frame.as_ref().map_or("[no stack]".into(), describe) + mark(group.counters);
+    let mut line = Row { figures: figures(group.counters), name, details: Vec::new() };
+    let from = |frame: &Frame| format!("from {}", describe(frame));
+    let mut callers = group.changed_callers(*recordings, folding, CALLERS_SHOWN);
+    if let Some(metric) = metric {
+        let moved = |counters| values(metric, counters).new - values(metric, counters).old;
+        callers.retain(|caller| moved(caller.counters) != 0.0);
+        callers.sort_by(|a, b| moved(b.counters).abs().total_cmp(&moved(a.counters).abs()));
     }
-    let mark = match group.counters.map(|counters| counters == Counters::default()) {
+    if callers.iter().all(|caller| caller.counters == group.counters) {
+        let (recording, stack) = group.largest.stack(*recordings);
+        let frames = recording.callers(stack, recording.site_frame(stack, folding), folding);
+        line.details.extend(frames.take(CALLERS_SHOWN).map(|frame| from(&frame)));
+        if group.sites > 1 {
+            line.details
+                .push(format!("and {}", units::counted(group.sites - 1, "other stack", "other stacks")));
+        }
+        return vec![line];
+    }
+    let mut rows = vec![line];
+    for caller in callers.iter().take(CHANGED_CALLERS_SHOWN) {
+        let mut lines = caller.frames.iter().map(from);
+        let nearest = lines.next().unwrap_or_else(|| "with no caller".into());
+        let name = format!("  {nearest}{}", mark(caller.counters));
+        rows.push(Row {
+            figures: figures(caller.counters),
+            name,
+            details: lines.map(|line| format!("  {line}")).collect(),
+        });
+    }
+    if let (Some(last), Some(rest @ 1..)) =
+        (rows.last_mut(), callers.len().checked_sub(CHANGED_CALLERS_SHOWN))
+    {
+        last.details
+            .push(format!("and {} that changed", units::counted(rest, "other caller", "other callers")));
+    }
+    rows
+}
+
+fn describe(frame: &Frame) -> String {
+    format!("{}  {}", shorten(&frame.short_name()), frame.place()).trim_end().to_owned()
+}
+
+fn mark(counters: Sides<Counters>) -> &'static str {
+    match counters.map(|counters| counters == Counters::default()) {
         Sides { old: true, .. } => "  (new)",
         Sides { new: true, .. } => "  (gone)",
         _ => "",
-    };
-    Row { figures, name: group.frame.as_ref().map_or("[no stack]".into(), describe) + mark, details }
+    }
 }
 
 fn sizes(comparison: &Comparison, document: &mut Document) {
@@ -183,7 +222,7 @@ fn io(comparison: &Comparison, document: &mut Document) {
             moved(Metric::Written, |traffic| traffic.written),
             moved(Metric::Allocations, |traffic| traffic.write_calls),
         ];
-        Row { figures, name: name.clone(), details: Vec::new() }
+        [Row { figures, name: name.clone(), details: Vec::new() }]
     };
     if !changed.is_empty() {
         document.heading("I/O");
@@ -206,7 +245,7 @@ fn tasks(comparison: &Comparison, title: &str, tasks: &[TaskChange], document: &
             moved(Metric::Read, |totals| totals.read),
             moved(Metric::Written, |totals| totals.written),
         ];
-        Row { figures, name: shorten(&task.name), details: Vec::new() }
+        [Row { figures, name: shorten(&task.name), details: Vec::new() }]
     };
     // A lone one would only repeat the totals.
     if !changed.is_empty() && (tasks.len() > 1 || tasks[0].totals.map(|totals| totals.count).differ()) {
@@ -222,15 +261,15 @@ fn tasks(comparison: &Comparison, title: &str, tasks: &[TaskChange], document: &
 }
 
 /// A table of the first `--top` items, and how many it left off.
-fn limited<T>(
+fn limited<T, Rows: IntoIterator<Item = Row>>(
     comparison: &Comparison,
     document: &mut Document,
     headings: &'static [&'static str],
     items: &[T],
-    row: impl Fn(&T) -> Row,
+    rows: impl Fn(&T) -> Rows,
 ) {
     let top = comparison.args.top.unwrap_or(DEFAULT_TOP);
-    document.table(headings, items.iter().take(top).map(row));
+    document.table(headings, items.iter().take(top).flat_map(rows));
     if items.len() > top {
         document.line([Plain(format!(
             "and {} more (--top lists them)",

@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use heaplapse_analysis::diff::{Diff, Sides};
-use heaplapse_analysis::{Counters, Metric, Point, Recording, Scope, Site, ThreadChoice};
+use heaplapse_analysis::diff::{Diff, Sides, SiteGroup};
+use heaplapse_analysis::{Counters, Metric, Point, Recording, Scope, ThreadChoice};
 use heaplapse_format::StackId;
-use rustc_hash::FxHashMap;
 
 use super::calltree::{CallTree, Layout, Shape, Weight};
 use super::metrics::Remains;
@@ -26,7 +25,7 @@ impl DiffPane {
     pub(crate) const ALL: [Self; 4] = [Self::Sites, Self::Flame, Self::Sizes, Self::Io];
 }
 
-/// The changed stacks that end in one line of the user's code, in one of the recordings.
+/// A line of the user's code that has a changed stack, with the figures of all its stacks.
 pub(crate) struct ChangedSite {
     /// The stack that changed most, and whether it is the older recording's.
     pub(crate) stack: StackId,
@@ -90,30 +89,17 @@ impl Data {
         self.ask(COMPARING, (state.scope(), state.diff.metric), |data, (scope, metric)| {
             let diff = data.diff(scope)?;
             let (Some(diff), Some(recordings)) = (&*diff, data.recordings()) else { return Ok(Vec::new()) };
-            let changes = diff.changed_sites();
-            let mut rows: Vec<(usize, ChangedSite)> = Vec::new();
-            for (gone, recording) in [(false, recordings.new), (true, recordings.old)] {
-                let own =
-                    changes.iter().enumerate().filter(|(_, change)| change.stacks.new.is_empty() == gone);
-                let places: Vec<_> = own.map(|(at, change)| (change.stack(recordings).1, at)).collect();
-                let sites: Vec<_> =
-                    places.iter().map(|&(stack, _)| Site { stack, ..Site::default() }).collect();
-                let places: FxHashMap<_, _> = places.into_iter().collect();
-                for group in recording.group_sites(&sites, &data.folding) {
-                    let mut counters = Sides::<Counters>::default();
-                    for change in group.stacks.iter().map(|stack| &changes[places[stack]]) {
-                        counters.old += change.counters.old;
-                        counters.new += change.counters.new;
-                    }
-                    rows.push((
-                        places[&group.stacks[0]],
-                        ChangedSite { stack: group.stacks[0], gone, counters },
-                    ));
-                }
-            }
-            let moved = |site: &ChangedSite, metric: Metric| site.amounts(metric).change().unsigned_abs();
-            rows.sort_by_key(|(at, site)| (Reverse(metric.map(|metric| moved(site, metric))), *at));
-            Ok(rows.into_iter().map(|(_, site)| site).collect())
+            let row = |line: SiteGroup| ChangedSite {
+                stack: line.largest.stack(recordings).1,
+                gone: line.largest.stacks.new.is_empty(),
+                counters: line.counters,
+            };
+            let mut rows: Vec<_> =
+                diff.changed_groups(recordings, &data.folding).into_iter().map(row).collect();
+            rows.sort_by_key(|site| {
+                Reverse(metric.map(|metric| site.amounts(metric).change().unsigned_abs()))
+            });
+            Ok(rows)
         })
     }
 
