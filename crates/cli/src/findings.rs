@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use heaplapse_analysis::findings::{Finding, Suppressions};
+use heaplapse_analysis::findings::{Finding, Suppressions, by_cause};
 use heaplapse_analysis::{Recording, Site, text, units};
 use serde_json::{Value, json};
 
@@ -26,10 +26,11 @@ impl SuppressionArgs {
 
 pub(crate) fn write_text(findings: &[Finding], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "\nFINDINGS")?;
+    let findings = by_cause(findings);
     let Some(width) = findings.iter().map(|finding| finding.kind.name().len()).max() else {
         return writeln!(out, "  none");
     };
-    for finding in findings {
+    for finding in &findings {
         let mut label = finding.kind.name();
         for line in text::wrap(&finding.message, COLUMNS - width - 4) {
             writeln!(out, "  {:<width$}  {line}", std::mem::take(&mut label))?;
@@ -43,6 +44,7 @@ pub(crate) fn to_json(finding: &Finding, recording: &Recording, listed: &[Site])
     json!({
         "kind": finding.kind.name(),
         "message": finding.message,
+        "cause": finding.cause,
         "site": finding.site.and_then(|stack| listed.iter().position(|site| site.stack == stack)),
         "pid": finding.process.map(|id| recording.process(id).pid),
         "from_s": finding.span_ns.as_ref().map(|span| units::seconds(span.start)),

@@ -6,10 +6,11 @@ use std::ops::Range;
 use heaplapse_format::{ProcessId, StackId};
 use rustc_hash::FxHashSet;
 
-use super::series::{Rise, sustained_rise};
-use super::subject::{Culprit, FINE_COLUMNS, Subject};
-use super::{Finding, KIB, Kind, MIB, largest, percent, rate};
-use crate::{Counters, History, Memory, Recording, Result, Scope, units};
+use super::evidence::{Evidence, Gain};
+use super::series::{self, Rise};
+use super::subject::{Culprit, Subject};
+use super::{Finding, KIB, Kind, MIB, free_lists, harmless, largest, largest_lines};
+use crate::{Group, History, Memory, Metric, Recording, Result, Scope};
 
 /// Every site is sampled this often, which takes 50 MB for 100,000 sites.
 const COLUMNS: usize = 64;
@@ -17,16 +18,42 @@ const COLUMNS: usize = 64;
 /// The least bytes and time. Installed software needs more, as its user can do less about it.
 const OWN: (u64, u64) = (32 * KIB, 300_000_000);
 const INSTALLED: (u64, u64) = (MIB, 800_000_000);
+/// The least that counts as part of a larger growth.
+const FAINT_BYTES: u64 = OWN.0 / 8;
 
-struct Growth {
+/// Each process that is looked at by itself takes a query.
+const MOST_PROCESSES: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Growth {
     /// The one that grew most is first.
-    stacks: Vec<StackId>,
-    /// Whether other stacks that end in the same line did not grow.
-    is_one_caller: bool,
-    gained: u64,
-    reached: u64,
-    span_ns: Range<u64>,
+    pub(super) stacks: Vec<StackId>,
+    /// The line's other stacks, which did not grow.
+    others: Vec<StackId>,
+    pub(super) gained: u64,
+    pub(super) reached: u64,
+    pub(super) span_ns: Range<u64>,
+    /// The one process that the figures are of, where there are several.
+    pub(super) process: Option<ProcessId>,
+    /// What it takes to be reported, which depends on whose code it is.
+    pub(super) least_bytes: u64,
+    pub(super) is_large: bool,
+    pub(super) remarks: Vec<String>,
+}
+
+/// What is looked through: the subject's scope, or one process of it.
+pub(super) struct View {
+    pub(super) scope: Scope,
+    pub(super) history: History,
     process: Option<ProcessId>,
+}
+
+impl View {
+    fn of_process(subject: &Subject, id: ProcessId) -> Result<Self> {
+        let scope = subject.lifetime_of(id);
+        let process = (subject.usage.processes.len() > 1).then_some(id);
+        Ok(Self { history: history(subject.recording, &scope)?, scope, process })
+    }
 }
 
 pub(super) fn history(recording: &Recording, scope: &Scope) -> Result<History> {
@@ -35,149 +62,175 @@ pub(super) fn history(recording: &Recording, scope: &Scope) -> Result<History> {
 
 /// `whole` is the [`history`] of the subject's scope.
 pub(super) fn find(subject: &Subject, whole: History) -> Result<Vec<Finding>> {
-    let mut growths = within(subject, &subject.scope, whole)?;
-    for (id, scope) in early_leavers(subject) {
+    let mut growths = within(subject, &View { scope: subject.scope.clone(), history: whole, process: None })?;
+    for id in early_leavers(subject) {
         let known: FxHashSet<_> = growths.iter().flat_map(|growth| growth.stacks.clone()).collect();
-        let more = within(subject, &scope, history(subject.recording, &scope)?)?
-            .into_iter()
-            .filter(|growth| !known.contains(&growth.stacks[0]));
-        growths.extend(
-            more.map(|growth| Growth {
-                process: (subject.usage.processes.len() > 1).then_some(id),
-                ..growth
-            }),
-        );
+        let more = within(subject, &View::of_process(subject, id)?)?;
+        growths.extend(more.into_iter().filter(|growth| !known.contains(&growth.stacks[0])));
     }
-    largest(growths, |growth| growth.gained).iter().map(|growth| describe(subject, growth)).collect()
+    let growths = largest_lines(growths, |growth| growth.gained);
+    growths.into_iter().map(|growth| describe(subject, growth)).collect()
 }
 
-/// The largest processes that lasted a third of the run but not until its end, each for its lifetime. In
-/// the sum over processes, their growth looks like a passing phase.
-fn early_leavers(subject: &Subject) -> Vec<(ProcessId, Scope)> {
+/// The largest processes that lasted a third of the run but not until its end. In the sum over processes, their
+/// growth looks like a passing phase.
+fn early_leavers(subject: &Subject) -> Vec<ProcessId> {
     let (span, duration) = (&subject.span_ns, subject.duration_ns());
     let leavers = subject.usage.processes.iter().filter_map(|process| {
         let info = subject.recording.process(process.id);
         let (from, to) = (info.start_ns.max(span.start), info.end_ns?);
-        let scope = Scope { from_ns: Some(from), to_ns: Some(to), ..subject.scope_of(vec![process.id]) };
         let counts = to.saturating_sub(from) >= duration / 3 && to < span.end - duration / 8;
-        counts.then_some((process.counters?.peak_bytes, (process.id, scope)))
+        counts.then_some((process.counters?.peak_bytes, process.id))
     });
-    largest(leavers.collect(), |(peak, _)| *peak).into_iter().take(3).map(|(_, leaver)| leaver).collect()
+    largest(leavers.collect(), |(peak, _)| *peak).into_iter().take(3).map(|(_, id)| id).collect()
 }
 
-fn within(subject: &Subject, scope: &Scope, history: History) -> Result<Vec<Growth>> {
-    let mut growths = Vec::new();
+fn within(subject: &Subject, view: &View) -> Result<Vec<Growth>> {
     let mut sites = subject.unsuppressed(subject.usage.sites.clone());
     // A large package takes seconds to load, and all of it falls on the line that imports it.
     sites.retain(|site| !subject.is_import(site.stack));
-    for group in subject.group(&sites) {
-        if group.counters.allocated_bytes < OWN.0 {
-            continue;
+    let mut candidates = Vec::new();
+    for line in subject.group(&sites) {
+        if line.counters.allocated_bytes >= FAINT_BYTES {
+            candidates.extend(of_line(subject, view, &line)?);
         }
-        // A leak can be spread over many callers, or hide among them.
-        let one_caller = || {
-            let large =
-                group.stacks.iter().filter(|stack| subject.counters(**stack).allocated_bytes >= OWN.0);
-            let each = large.filter_map(|stack| judge(subject, &history, &[*stack]));
-            each.max_by_key(|growth| growth.gained).map(|growth| Growth { is_one_caller: true, ..growth })
-        };
-        growths.extend(
-            judge(subject, &history, &group.stacks).or_else(|| (group.stacks.len() > 1).then(one_caller)?),
-        );
     }
+    // Only the container that keeps Python's objects can be reported while it is small.
+    candidates.retain(|growth| growth.is_large || subject.recording.has_python_in(growth.stacks[0]));
     let mut confirmed = Vec::new();
-    for growth in largest(growths, |growth| growth.gained) {
-        if holds_up_close(subject, scope, &growth)? {
-            confirmed.push(growth);
+    for growth in largest_lines(candidates, |growth| growth.gained) {
+        if !harmless::explains(subject, view, &growth)? {
+            confirmed.extend(by_process(subject, growth)?);
         }
     }
+    free_lists::blame_keepers(subject, view, &mut confirmed)?;
+    confirmed.retain(|growth| growth.is_large);
     Ok(confirmed)
 }
 
-fn judge(subject: &Subject, history: &History, stacks: &[StackId]) -> Option<Growth> {
-    // The first sample is from before the program started.
-    let levels = history.sum(stacks);
-    let (levels, times) = (levels.get(1..)?, &history.times_ns()[1..]);
-    let Rise { first, last, last_step, gained } = sustained_rise(levels, OWN.0)?;
-
-    let mut stacks = stacks.to_vec();
-    stacks.sort_by_cached_key(|stack| {
-        let own = history.sum(&[*stack]);
-        let floor = |at: usize| own[1..][at.saturating_sub(3)..=at].iter().copied().min().unwrap_or(0);
-        Reverse(floor(last).saturating_sub(floor(first)))
-    });
-    let (least_bytes, least_ns) = if subject.origin(stacks[0]).is_users() { OWN } else { INSTALLED };
-    // What rises from the first sample on has done so from the start.
-    let (start, gained) = match first {
-        0 if levels[0] <= gained / 4 && levels[..=last].is_sorted() => {
-            (history.times_ns()[0], levels[last].saturating_sub(history.sum(&stacks)[0]))
-        }
-        _ => (times[first], gained),
+/// A leak can be spread over many callers, or hide among callers that fill a cache or come and go.
+fn of_line(subject: &Subject, view: &View, line: &Group) -> Result<Option<Growth>> {
+    let whole = judge(subject, view, &line.stacks)?;
+    if line.stacks.len() == 1 {
+        return Ok(whole);
+    }
+    let rises = |stacks: &[StackId]| {
+        view.history.sum(stacks).get(1..).and_then(|levels| series::growth(levels, FAINT_BYTES)).is_some()
     };
-    (gained >= least_bytes && times[last] - start >= least_ns).then_some(Growth {
-        stacks,
-        is_one_caller: false,
-        gained,
-        reached: levels[last],
-        span_ns: start..times[last_step],
-        process: None,
+    let (rising, others): (Vec<_>, Vec<_>) = (line.stacks.iter())
+        .partition(|stack| subject.counters(**stack).allocated_bytes >= FAINT_BYTES && rises(&[**stack]));
+    if rising.is_empty() || others.is_empty() || whole.is_some() && rises(&others) {
+        return Ok(whole);
+    }
+    Ok(match (whole, judge(subject, view, &rising)?) {
+        (Some(whole), Some(part)) if whole.gained.abs_diff(part.gained) <= part.gained / 8 => Some(whole),
+        (whole, part) => part.map(|part| Growth { others, ..part }).or(whole),
     })
 }
 
-fn total(subject: &Subject, stacks: &[StackId]) -> Counters {
-    let mut total = Counters::default();
-    stacks.iter().for_each(|stack| total += subject.counters(*stack));
-    total
-}
-
-/// A sawtooth whose period is close to a column's width looks like a ramp, until it is sampled otherwise.
-fn holds_up_close(subject: &Subject, scope: &Scope, growth: &Growth) -> Result<bool> {
-    let too_little_for_teeth = total(subject, &growth.stacks).allocated_bytes / 4 <= growth.reached;
-    if subject.timeline.len() <= COLUMNS || too_little_for_teeth {
-        return Ok(true);
+fn judge(subject: &Subject, view: &View, stacks: &[StackId]) -> Result<Option<Growth>> {
+    let (all_levels, all_times) = (view.history.sum(stacks), view.history.times_ns());
+    // The first sample is from before the program started.
+    let (Some(levels), Some(times)) = (all_levels.get(1..), all_times.get(1..)) else { return Ok(None) };
+    let Some(Rise { first, last, last_step, gained }) = series::growth(levels, FAINT_BYTES) else {
+        return Ok(None);
+    };
+    let mut stacks = stacks.to_vec();
+    stacks.sort_by_cached_key(|stack| {
+        let own = view.history.sum(&[*stack]);
+        let floor = |at: usize| own[1..][at.saturating_sub(3)..=at].iter().copied().min().unwrap_or(0);
+        Reverse(floor(last).saturating_sub(floor(first)))
+    });
+    let (mut span_ns, mut gained, mut reached) = (times[first]..times[last_step], gained, levels[last]);
+    if series::hardly_falls(&levels[first..=last]) {
+        // What rises from the first sample on has done so from the start.
+        if first == 0 && levels[0] <= gained / 4 {
+            span_ns.start = all_times[0];
+            gained = reached.saturating_sub(all_levels[0]);
+        }
+        // The samples miss the last moments, which the table of sites has.
+        let counters = subject.total(&stacks, view.process)?;
+        let near = reached..=reached.saturating_add(gained / 6);
+        if let Some(top) =
+            [counters.leaked_bytes, counters.peak_bytes].into_iter().find(|top| near.contains(top))
+        {
+            gained += top - reached;
+            reached = top;
+            if last_step == last && top > levels[last] {
+                span_ns.end = times[(last + 1).min(times.len() - 1)];
+            }
+        }
     }
-    let points = subject.recording.site_timeline(scope, Memory::Heap, &growth.stacks, FINE_COLUMNS)?;
-    let levels: Vec<u64> = points.iter().map(|point| point.live_bytes).collect();
-    Ok(sustained_rise(&levels, growth.gained / 4).is_some())
+    let (least_bytes, least_ns) = if subject.origin(stacks[0]).is_users() { OWN } else { INSTALLED };
+    Ok((times[last] - span_ns.start >= least_ns).then_some(Growth {
+        stacks,
+        others: Vec::new(),
+        gained,
+        reached,
+        span_ns,
+        process: view.process,
+        least_bytes,
+        is_large: gained >= least_bytes,
+        remarks: Vec::new(),
+    }))
 }
 
-fn describe(subject: &Subject, growth: &Growth) -> Result<Finding> {
-    let stack = growth.stacks[0];
+/// A sum over processes also rises as more of them start, which is no growth. Where one process has nearly all of
+/// it, the figures become that one's.
+fn by_process(subject: &Subject, growth: Growth) -> Result<Option<Growth>> {
+    if growth.process.is_some() || subject.usage.processes.len() < 2 {
+        return Ok(Some(growth));
+    }
+    let mut users = Vec::from_iter(subject.users_of(&growth.stacks.iter().copied().collect())?);
+    if users.len() < 2 {
+        return Ok(Some(growth));
+    }
+    let peak =
+        |id: &ProcessId| subject.usage.of(*id).and_then(|usage| usage.counters).map(|it| it.peak_bytes);
+    users.sort_by_key(|id| (Reverse(peak(id)), *id));
+    let least = (growth.gained / 4 / users.len() as u64).max(1);
+    let mut most = None;
+    for id in users.into_iter().take(MOST_PROCESSES) {
+        let scope = subject.lifetime_of(id);
+        let points = subject.recording.site_timeline(&scope, Memory::Heap, &growth.stacks, COLUMNS)?;
+        let levels: Vec<u64> = points.iter().map(|point| point.live_bytes).collect();
+        most = most.max(series::growth(&levels, least).map(|rise| (rise.gained, id)));
+    }
+    let Some((gained, id)) = most else { return Ok(None) };
+    if gained >= growth.gained / 5 * 4
+        && let Some(own) = judge(subject, &View::of_process(subject, id)?, &growth.stacks)?
+        && own.gained >= growth.gained / 10 * 9
+    {
+        return Ok(Some(Growth { others: growth.others, ..own }));
+    }
+    Ok(Some(growth))
+}
+
+fn describe(subject: &Subject, growth: Growth) -> Result<Finding> {
     let culprit = match growth.process {
         None => subject.culprit(&subject.usage, &growth.stacks, |counters| {
             counters.peak_bytes.max(counters.leaked_bytes)
         })?,
         Some(id) => Some(Culprit { id, has_all: true }),
     };
-    let caller = subject.caller_name(stack).filter(|_| growth.is_one_caller);
-    let mut who = subject.site_name(stack, "The heap") + &subject.process_phrase(culprit);
-    if let Some(caller) = caller {
-        who = format!("{}, called from {caller},", who.trim_end_matches(','));
-    }
-    let lasted_ns = growth.span_ns.end - growth.span_ns.start;
-    let whole_run = !subject.scope.has_time_range();
-    let left = match growth.process {
-        None => total(subject, &growth.stacks).leaked_bytes,
-        Some(id) => subject.with_sites_of(id, |sites| {
-            let stacks: FxHashSet<_> = growth.stacks.iter().collect();
-            let own = sites.iter().filter(|site| stacks.contains(&site.stack));
-            own.fold(0u64, |sum, site| sum.saturating_add(site.counters.leaked_bytes))
-        })?,
+    let held = subject.total(&growth.stacks, growth.process)?.leaked_bytes;
+    let held_by_others = subject.total(&growth.others, growth.process)?.leaked_bytes;
+    let callers: FxHashSet<_> = growth.stacks.iter().map(|stack| subject.caller_name(*stack)).collect();
+    let is_one_caller = !growth.others.is_empty()
+        && callers.len() == 1
+        && !growth.others.iter().any(|stack| callers.contains(&subject.caller_name(*stack)));
+    let gain = Gain {
+        bytes: growth.gained,
+        span_ns: growth.span_ns,
+        held,
+        held_by_line: held.saturating_add(held_by_others),
     };
-    let ending = match () {
-        () if whole_run && subject.recording.complete() && left <= growth.gained / 10 => {
-            ". It was freed only at the end, so a leak checker would miss it".to_owned()
-        }
-        () if left >= growth.gained / 2 => format!(", and held {} at the end", units::size(left)),
-        () => String::new(),
+    let evidence = Evidence {
+        caller: callers.into_iter().next().flatten().filter(|_| is_one_caller),
+        gain: Some(gain),
+        remarks: growth.remarks,
+        ..Evidence::of(growth.stacks, culprit)
     };
-    let message = format!(
-        "{who} grew by {} at {}, for {} of the {}{ending}.",
-        units::size(growth.gained),
-        rate(growth.gained, lasted_ns),
-        percent(lasted_ns, subject.duration_ns()),
-        if whole_run { "run" } else { "range" },
-    );
-    let (process, span_ns) = (culprit.map(|culprit| culprit.id), Some(growth.span_ns.clone()));
-    Ok(Finding { site: Some(stack), process, span_ns, ..Finding::new(Kind::Growth, &message) })
+    let metric = if held >= growth.gained / 2 { Metric::LeakedBytes } else { Metric::PeakBytes };
+    Ok(Finding { metric, ..evidence.into_finding(subject, Kind::Growth) })
 }

@@ -6,10 +6,11 @@ use std::cmp::Reverse;
 use heaplapse_format::{Exit, StackId};
 use rustc_hash::FxHashMap;
 
+use super::evidence::{Evidence, blocks_left};
 use super::origin::{Origin, Purpose};
 use super::subject::Subject;
-use super::{Finding, KIB, Kind, MIB, largest, percent};
-use crate::{Counters, Group, Memory, Result, Site, Usage, units};
+use super::{Finding, KIB, Kind, MIB, harmless, largest_lines};
+use crate::{Counters, Group, Memory, Metric, Result, Site, Usage};
 
 /// Less than both is a setting or a name, made once and kept.
 const LEAST_BYTES: u64 = KIB;
@@ -41,7 +42,9 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
         origins.insert(stack, Origin::Installed);
     }
 
-    let groups = subject.group(&left);
+    // A line that calls a library may have both blocks that it lost and blocks that the library keeps.
+    let (users, installed): (Vec<_>, Vec<_>) = left.iter().partition(|site| origins[&site.stack].is_users());
+    let groups = [subject.group(&users), subject.group(&installed)].concat();
     let origin = |group: &Group| origins[&group.stacks[0]];
     let tidy = groups.iter().filter(|group| origin(group).is_users()).count() <= MOST_LINES_IF_TIDY;
     let all_at_peak = usage.sites.iter().fold(0u64, |sum, site| sum.saturating_add(site.counters.peak_bytes));
@@ -53,13 +56,16 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
                 exceeds_runtimes(subject, &group)?
             }
             Origin::Likely if tidy => exceeds(&group.counters, LEAST_BYTES, LEAST_BLOCKS),
-            _ => stands_out(&group.counters, &usage, all_at_peak),
+            _ => {
+                stands_out(&group.counters, &usage, all_at_peak)
+                    && !harmless::is_installed_job(subject, &group.stacks, group.counters.leaked_bytes)?
+            }
         };
         if is_leak {
             leaks.push(group);
         }
     }
-    let groups = largest(leaks, |group| group.counters.leaked_bytes);
+    let groups = largest_lines(leaks, |group| group.counters.leaked_bytes);
     groups.iter().map(|group| describe(subject, &usage, group)).collect()
 }
 
@@ -123,10 +129,6 @@ fn usage_of_exited<'a>(subject: &'a Subject) -> Result<Option<Cow<'a, Usage>>> {
     })
 }
 
-fn blocks_left(counters: &Counters) -> u64 {
-    counters.allocations.saturating_sub(counters.frees)
-}
-
 /// Installed software often leaves its heap to the kernel on purpose. That excuse fails where one
 /// line leaves many blocks, and nearly all that is left, while the rest of the program cleans up.
 fn stands_out(group: &Counters, usage: &Usage, all_at_peak: u64) -> bool {
@@ -139,26 +141,12 @@ fn stands_out(group: &Counters, usage: &Usage, all_at_peak: u64) -> bool {
 }
 
 fn describe(subject: &Subject, usage: &Usage, group: &Group) -> Result<Finding> {
-    let (stack, counters) = (group.stacks[0], &group.counters);
     let culprit = subject.culprit(usage, &group.stacks, |counters| counters.leaked_bytes)?;
-    let who = subject.site_name(stack, "The program") + &subject.process_phrase(culprit);
-    let (bytes, blocks, made) =
-        (units::size(counters.leaked_bytes), blocks_left(counters), units::exact(counters.allocations));
-    let evidence = match blocks {
-        // The range's counters leave out the blocks from before it.
-        _ if subject.span_ns.start > 0 => String::new(),
-        1 if counters.frees == 0 => ", in one block".to_owned(),
-        _ if counters.frees == 0 => format!(": none of its {made} blocks was freed"),
-        _ => format!(
-            ": {} of its {made} blocks ({})",
-            units::exact(blocks),
-            percent(blocks, counters.allocations)
-        ),
+    let left = match culprit {
+        // The others may have made blocks at this line too, and freed them.
+        Some(culprit) if culprit.has_all => subject.total(&group.stacks, Some(culprit.id))?,
+        _ => group.counters,
     };
-    let message = format!("{who} left {bytes} live at exit{evidence}.");
-    Ok(Finding {
-        site: Some(stack),
-        process: culprit.map(|culprit| culprit.id),
-        ..Finding::new(Kind::Leak, &message)
-    })
+    let evidence = Evidence { left: Some(left), ..Evidence::of(group.stacks.clone(), culprit) };
+    Ok(Finding { metric: Metric::LeakedBytes, ..evidence.into_finding(subject, Kind::Leak) })
 }

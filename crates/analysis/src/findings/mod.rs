@@ -1,10 +1,15 @@
 //! Says in plain sentences what looks wrong in a recording. docs/findings.md lists the thresholds.
 
+mod causes;
 mod churn;
+mod evidence;
+mod free_lists;
 mod growth;
+mod harmless;
 mod leak;
 mod origin;
 mod pattern;
+mod ranking;
 mod series;
 mod small_io;
 mod spike;
@@ -19,16 +24,20 @@ use std::ops::Range;
 
 use heaplapse_format::{ProcessId, StackId, parallel};
 
+pub use causes::by_cause;
+use evidence::Evidence;
 use subject::Subject;
 pub use suppressions::{Suppressions, SuppressionsError};
 
-use crate::{Folding, Recording, Result, Scope, text, units};
+use crate::{Folding, Metric, Recording, Result, Scope, text, units};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
 /// More would bury the worst, and the table of sites has them all.
 const MOST_OF_A_KIND: usize = 5;
+/// One cause can have many lines, so more of those are looked at.
+const MOST_LINES: usize = 24;
 /// With this many, the history of the sites is worth a thread of its own.
 const THREAD_SITES: usize = 1_000;
 
@@ -69,16 +78,37 @@ pub struct Finding {
     pub process: Option<ProcessId>,
     /// When it happened, unless it is about the whole run.
     pub span_ns: Option<Range<u64>>,
+    /// The heap sites that it is about, with the largest part first, which is `site`.
+    pub stacks: Vec<StackId>,
+    /// What shows best in `stacks` what is wrong with them.
+    pub metric: Metric,
+    /// Findings that have one cause share this number. See [`by_cause`].
+    pub cause: usize,
+    evidence: Option<Box<Evidence>>,
+    /// On the first of several that have one cause: all of them as one.
+    joined: Option<Box<Finding>>,
 }
 
 impl Finding {
     fn new(kind: Kind, message: &str) -> Self {
-        Self { kind, message: text::visible(message).into_owned(), site: None, process: None, span_ns: None }
+        Self {
+            kind,
+            message: text::visible(message).into_owned(),
+            site: None,
+            process: None,
+            span_ns: None,
+            stacks: Vec::new(),
+            metric: Metric::PeakBytes,
+            cause: 0,
+            evidence: None,
+            joined: None,
+        }
     }
 }
 
 impl Recording {
     /// The gravest kind first, and within a kind the largest. A healthy program has none.
+    /// Each is of one kind and one line, for scripts. People are shown them [`by_cause`].
     pub fn findings(
         &self,
         scope: &Scope,
@@ -100,13 +130,21 @@ impl Recording {
         for found in others {
             findings.extend(found?);
         }
-        Ok(findings)
+        for finding in &mut findings {
+            ranking::add_stacks(&subject, finding)?;
+        }
+        Ok(causes::join(&subject, findings))
     }
 }
 
-fn largest<T>(mut candidates: Vec<T>, size: impl Fn(&T) -> u64) -> Vec<T> {
+fn largest<T>(candidates: Vec<T>, size: impl Fn(&T) -> u64) -> Vec<T> {
+    largest_lines(candidates, size).into_iter().take(MOST_OF_A_KIND).collect()
+}
+
+/// For the kinds that are cut to [`MOST_OF_A_KIND`] only once their causes are known.
+fn largest_lines<T>(mut candidates: Vec<T>, size: impl Fn(&T) -> u64) -> Vec<T> {
     candidates.sort_by_key(|candidate| Reverse(size(candidate)));
-    candidates.truncate(MOST_OF_A_KIND);
+    candidates.truncate(MOST_LINES);
     candidates
 }
 

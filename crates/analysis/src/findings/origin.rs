@@ -73,6 +73,24 @@ const ONCE: &[&str] = &[
     "backtrace::symbolize::gimli",
 ];
 
+/// The starts of the names of functions that a process calls once, and that may take a second to set a runtime up.
+const START_UP: &[&str] = &[
+    "MPI_Init",
+    "PMPI_Init",
+    "ompi_mpi_init",
+    "orte_init",
+    "opal_init",
+    "PMIx_Init",
+    "shmem_init",
+    "cuInit",
+    "Py_Initialize",
+    "JNI_CreateJavaVM",
+    "gtk_init",
+];
+
+/// How the sources of a distribution's packages are named in their debug files.
+const PACKAGE_SOURCES: &[&str] = &["./", "../", "/usr/src/debug/", "/build/", "/builddir/"];
+
 /// Least telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
@@ -189,6 +207,12 @@ impl Origins {
         }
     }
 
+    /// Whether a runtime made the blocks as it was set up.
+    pub(super) fn is_start_up(&mut self, recording: &Recording, folding: &Folding, stack: StackId) -> bool {
+        self.gather(recording, folding, stack);
+        self.roles.iter().any(|role| role.starts_up)
+    }
+
     /// Whether an `import` of installed Python code made the blocks.
     pub(super) fn is_import(&mut self, recording: &Recording, folding: &Folding, stack: StackId) -> bool {
         recording.has_python_in(stack) && {
@@ -260,6 +284,7 @@ struct Role {
     hands_over_from: Option<u64>,
     sets_up: bool,
     runs_once: bool,
+    starts_up: bool,
     purpose: Purpose,
     /// `None` unless it is a Python frame.
     python: Option<Source>,
@@ -295,6 +320,7 @@ impl Role {
                 .next(),
             sets_up: named_like(ONE_TIME_SETUP),
             runs_once: named_like(ONCE),
+            starts_up: START_UP.iter().any(|start| function.starts_with(start)),
             purpose: Purpose::of(&function),
             python,
             imports: python::is_importing(frame),
@@ -306,9 +332,11 @@ impl Role {
 
 fn origin_of(frame: &Frame) -> Origin {
     let Some(module) = frame.module else { return Origin::Installed };
+    let is_packaged =
+        frame.file.is_some_and(|file| PACKAGE_SOURCES.iter().any(|start| file.starts_with(start)));
     match (installed::is_installed(&module.path), frame.line.is_some()) {
         _ if installed::is_part_of_interpreter(&module.path) => Origin::Installed,
-        (true, false) => Origin::Installed,
+        (true, has_line) if !has_line || is_packaged => Origin::Installed,
         (false, true) => Origin::Own,
         _ => Origin::Likely,
     }

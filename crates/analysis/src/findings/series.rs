@@ -39,6 +39,94 @@ pub(super) fn sustained_rise(levels: &[u64], least: u64) -> Option<Rise> {
     })
 }
 
+/// A [`sustained_rise`] of a site's blocks, which may have a table among them that doubles now and then.
+pub(super) fn growth(levels: &[u64], least: u64) -> Option<Rise> {
+    if levels.iter().max()? - levels.iter().min()? < least / 2 {
+        return None;
+    }
+    let beside_doublings = || {
+        let smooth = without_doublings(without_final_release(levels))?;
+        let rise = sustained_rise(&smooth, least / 4)?;
+        let doubled = |at: usize| levels[at] - smooth[at];
+        Some(Rise { gained: rise.gained + doubled(rise.last) - doubled(rise.first), ..rise })
+    };
+    let rise = from_its_start(levels, sustained_rise(levels, least / 4).or_else(beside_doublings)?);
+    let stretch = &levels[rise.first..=rise.last];
+    let gained = match hardly_falls(stretch) {
+        true => levels[rise.last].saturating_sub(levels[rise.first]),
+        false => rise.gained.min(stretch.iter().max()? - stretch.iter().min()?),
+    };
+    (gained >= least).then_some(Rise { gained, ..rise })
+}
+
+/// Whether no fall amounts to much, beside what the levels gain from the first to the last.
+pub(super) fn hardly_falls(levels: &[u64]) -> bool {
+    let [first, .., last] = *levels else { return true };
+    let mut highest = 0;
+    levels.iter().all(|&level| {
+        highest = highest.max(level);
+        highest - level <= last.saturating_sub(first) / 20
+    })
+}
+
+/// The levels less each jump that stands out from the usual step, and is about what was there before it.
+fn without_doublings(levels: &[u64]) -> Option<Vec<u64>> {
+    let mut steps: Vec<u64> = levels.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).collect();
+    let middle = steps.len().checked_sub(1)? / 2;
+    let usual = *steps.select_nth_unstable(middle).1;
+    if usual == 0 || !hardly_falls(levels) {
+        return None;
+    }
+    let (mut smooth, mut doubled) = (vec![levels[0]], 0);
+    for pair in levels.windows(2) {
+        let step = pair[1].saturating_sub(pair[0]);
+        if step / 4 > usual && step / 3 <= pair[0] {
+            doubled += step - usual;
+        }
+        smooth.push(pair[1].checked_sub(doubled)?);
+    }
+    (doubled > 0).then_some(smooth)
+}
+
+/// Doublings make a rise uneven, so that only its last stretch passes for one. What came before belongs to it if it
+/// is never further ahead of an even pace than a doubling gets. A warm-up is.
+fn from_its_start(levels: &[u64], rise: Rise) -> Rise {
+    let earliest = [0, rise.last / 8, rise.last / 4, rise.last / 2].into_iter().find_map(|start| {
+        let first = start + levels[start..].windows(2).position(|pair| pair[0] != pair[1])?;
+        let stretch = levels.get(first..=rise.last).filter(|_| first < rise.first)?;
+        let gained = levels[rise.last].checked_sub(levels[first])? as f64;
+        let keeps_pace = stretch.iter().zip(1..).all(|(&level, at)| {
+            let even = f64::from(at) / stretch.len() as f64;
+            level.saturating_sub(levels[first]) as f64 <= gained * (2.2 * even + 0.05)
+        });
+        let steps = levels[first..=rise.first].windows(2).filter(|pair| pair[0] < pair[1]).count();
+        (keeps_pace && steps >= 3 && hardly_falls(stretch)).then_some(first)
+    });
+    Rise { first: earliest.unwrap_or(rise.first), ..rise }
+}
+
+/// The first and the last sample of a level stretch that ends a smooth rise of `gained`, if it has a twelfth of all.
+pub(super) fn final_plateau(levels: &[u64], gained: u64) -> Option<std::ops::Range<usize>> {
+    let levels = without_final_release(levels);
+    let top = *levels.last()?;
+    let first = levels.iter().rposition(|level| level.abs_diff(top) > gained / 50)? + 1;
+    // A table that has just doubled is level too.
+    let is_smooth = levels[first / 2..].windows(2).all(|pair| pair[0].abs_diff(pair[1]) <= gained / 6);
+    let last = levels.len() - 1;
+    (is_smooth && last - first >= (levels.len() / 12).max(3)).then_some(first..last)
+}
+
+/// What the levels lose if they fall all the way through, as no noise does. Otherwise nothing.
+pub(super) fn steady_loss(levels: &[u64]) -> f64 {
+    if levels.len() < FEWEST_SAMPLES || levels[0] <= levels[levels.len() - 1] {
+        return 0.0;
+    }
+    let quarters: Vec<&[u64]> = levels.chunks(levels.len().div_ceil(4)).collect();
+    let falls = quarters.windows(2).all(|pair| pair[0].iter().min() >= pair[1].iter().max());
+    let steps = levels.windows(2).filter(|pair| pair[0] > pair[1]).count();
+    if falls && steps >= 4 { (levels[0] - levels[levels.len() - 1]) as f64 } else { 0.0 }
+}
+
 /// Drops a fall that ends the series: what is freed on shutdown has still grown.
 fn without_final_release(levels: &[u64]) -> &[u64] {
     let mut top = levels.len().saturating_sub(1);

@@ -11,7 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Suppressions;
 use super::origin::{LibraryCall, Origin, Origins};
-use crate::{Counters, Folding, Frame, Group, Memory, Point, Recording, Result, Scope, Site, Usage, text};
+use crate::{
+    Counters, Folding, Frame, Group, Memory, Point, ProcessActivity, Recording, Result, Scope, Site, Usage,
+    text,
+};
 
 /// Enough to tell a sawtooth from a ramp, and a spike from a phase.
 pub(super) const FINE_COLUMNS: usize = 509;
@@ -28,17 +31,31 @@ pub(super) struct Subject<'a> {
     grouping: OnceCell<Grouping<'a>>,
     origins: RefCell<Origins>,
     by_process: RefCell<FxHashMap<ProcessId, Vec<Site>>>,
+    process_activity: OnceCell<Vec<ProcessActivity>>,
 }
 
 /// The number of each stack's group, and each group's frame.
 type Grouping<'a> = (FxHashMap<StackId, usize>, Vec<Option<Frame<'a>>>);
 
 /// The process that a finding names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Culprit {
     pub(super) id: ProcessId,
     /// Whether the finding's figures are its alone.
     pub(super) has_all: bool,
+}
+
+impl Culprit {
+    pub(super) fn mostly(self) -> Self {
+        Self { has_all: false, ..self }
+    }
+}
+
+/// What those of `sites` that are among `stacks` amount to.
+pub(super) fn sum_of(sites: &[Site], stacks: &[StackId]) -> Counters {
+    let (stacks, mut sum) = (FxHashSet::from_iter(stacks), Counters::default());
+    sites.iter().filter(|site| stacks.contains(&site.stack)).for_each(|site| sum += site.counters);
+    sum
 }
 
 impl<'a> Subject<'a> {
@@ -56,6 +73,7 @@ impl<'a> Subject<'a> {
             grouping: OnceCell::new(),
             origins: RefCell::default(),
             by_process: RefCell::default(),
+            process_activity: OnceCell::new(),
             recording,
             scope,
             folding,
@@ -66,6 +84,34 @@ impl<'a> Subject<'a> {
 
     pub(super) fn scope_of(&self, processes: Vec<ProcessId>) -> Scope {
         Scope { processes: Some(processes), ..self.scope.clone() }
+    }
+
+    /// One process, for as much of the range as it lived.
+    pub(super) fn lifetime_of(&self, id: ProcessId) -> Scope {
+        let process = self.recording.process(id);
+        Scope {
+            from_ns: Some(process.start_ns.max(self.span_ns.start)),
+            to_ns: Some(process.end_ns.map_or(self.span_ns.end, |end| end.min(self.span_ns.end))),
+            ..self.scope_of(vec![id])
+        }
+    }
+
+    pub(super) fn process_activity(&self) -> Result<&[ProcessActivity]> {
+        if let Some(known) = self.process_activity.get() {
+            return Ok(known);
+        }
+        let processes = self.recording.lean_activity(&self.scope)?.processes;
+        Ok(self.process_activity.get_or_init(|| processes))
+    }
+
+    /// What these stacks amount to in one process, or in all.
+    pub(super) fn total(&self, stacks: &[StackId], process: Option<ProcessId>) -> Result<Counters> {
+        if let Some(id) = process {
+            return self.with_sites_of(id, |sites| sum_of(sites, stacks));
+        }
+        let mut total = Counters::default();
+        stacks.iter().for_each(|stack| total += self.counters(*stack));
+        Ok(total)
     }
 
     pub(super) fn duration_ns(&self) -> u64 {
@@ -94,6 +140,10 @@ impl<'a> Subject<'a> {
         let counters = self.counters(stack);
         let blocks = counters.allocations.saturating_sub(counters.frees);
         self.origins.borrow_mut().of_leftover(self.recording, self.folding, stack, blocks)
+    }
+
+    pub(super) fn is_start_up(&self, stack: StackId) -> bool {
+        self.origins.borrow_mut().is_start_up(self.recording, self.folding, stack)
     }
 
     pub(super) fn is_import(&self, stack: StackId) -> bool {

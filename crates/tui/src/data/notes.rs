@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heaplapse_analysis::findings::Finding;
+use heaplapse_analysis::findings::{Finding, by_cause};
 use heaplapse_format::WarningKind;
 
 use super::{Answer, Data, News, Query};
@@ -33,7 +33,7 @@ impl Data {
     pub(crate) fn notes(&self, state: &State) -> Answer<Arc<Vec<Note>>> {
         self.ask(Query::new("looking for findings").last(), state.scope(), |data, scope| {
             let findings = data.recording.findings(scope, &data.folding, &data.suppressions)?;
-            let findings = findings.into_iter().map(|finding| Note {
+            let findings = by_cause(&findings).into_iter().map(|finding| Note {
                 kind: finding.kind.name().into(),
                 message: finding.message.clone(),
                 finding: Some(finding),
