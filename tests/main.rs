@@ -16,6 +16,7 @@ mod release;
 mod report;
 mod report_views;
 mod samples;
+mod sites;
 mod stats;
 mod support;
 mod symbols;

@@ -47,6 +47,10 @@ impl Traffic {
         self.read.saturating_add(self.written)
     }
 
+    pub fn calls(&self) -> u64 {
+        self.read_calls.saturating_add(self.write_calls)
+    }
+
     pub(crate) fn of(row: &IoRow) -> Self {
         Self {
             read: row.read,

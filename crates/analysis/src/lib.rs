@@ -35,6 +35,8 @@ pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, Vitals}
 pub use queries::functions::Function;
 pub use queries::groups::Group;
 pub use queries::history::History;
+pub use queries::io_sites::{IoGroup, IoSite};
+pub use queries::lifetimes::{LifetimeClass, Lifetimes};
 pub use queries::marks::{Mark, NoSuchMark};
 pub use queries::site_timeline::SitePoint;
 pub use queries::sizes::{Histogram, SiteSizes, SizeClass};

@@ -23,6 +23,8 @@ pub struct Options {
     pub python: Python,
     /// The most Python frames that a stack keeps, up to [`Self::MAX_PYTHON_DEPTH`].
     pub python_depth: u32,
+    /// Whether each block is timed from its allocation to its free.
+    pub lifetimes: bool,
     pub labels: Labels,
     pub debug_dirs: Vec<PathBuf>,
 }
@@ -64,6 +66,7 @@ impl Default for Options {
             arguments: Arguments::default(),
             python: Python::default(),
             python_depth: Self::MAX_PYTHON_DEPTH,
+            lifetimes: false,
             labels: Labels::new(),
             debug_dirs: Vec::new(),
         }

@@ -19,6 +19,7 @@ pub mod option {
     pub const PYTHON_OBJECTS: u32 = 1 << 7;
     /// All native frames show beside Python's.
     pub const PYTHON_NATIVE: u32 = 1 << 8;
+    pub const LIFETIMES: u32 = 1 << 16;
     /// The collector scans for lost blocks.
     pub const LEAKS: u32 = 1 << 15;
 }

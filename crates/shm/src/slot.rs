@@ -3,8 +3,11 @@
 //! A lane's slots come in turns. A turn is one thread's work in one epoch: a [`Turn`] slot, then
 //! one slot for each thing that the thread touched, all counted from zero.
 
+pub mod lifetimes;
+
 use core::sync::atomic::AtomicU64;
 
+use self::lifetimes::Lifetimes;
 use crate::counters::{ThreadCounters, Transfers};
 
 pub const SLOT_WORDS: usize = 8;
@@ -43,6 +46,7 @@ const IO: u8 = 0xf1;
 const MAP: u8 = 0xf2;
 const UNMAP: u8 = 0xf3;
 const USAGE: u8 = 0xf4;
+const LIFETIMES: u8 = 0xf8;
 const LAST_BUCKET: u8 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,7 @@ pub enum Slot {
     Io(Io),
     Mapping(Mapping),
     Usage(Usage),
+    Lifetimes(Lifetimes),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +89,7 @@ pub struct Heap {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Io {
     pub endpoint: u32,
+    pub site: u32,
     /// Whether the kernel's per-thread counters include these calls.
     pub in_kernel_counters: bool,
     pub read: u64,
@@ -150,7 +156,7 @@ impl Slot {
             ],
             Self::Io(io) => {
                 let key = key(IO, io.in_kernel_counters.into(), io.endpoint);
-                [key, io.read, io.read_calls, io.written, io.write_calls, 0, 0, 0]
+                [key, io.read, io.read_calls, io.written, io.write_calls, io.site.into(), 0, 0]
             }
             Self::Mapping(m) => {
                 let key = m.site.map_or(key(UNMAP, 0, 0), |site| key(MAP, site, 0));
@@ -159,6 +165,9 @@ impl Slot {
             Self::Usage(Usage { thread, counters }) => {
                 let [a, b, c, d, e, f, g] = counters.to_words();
                 [key(USAGE, 0, thread), a, b, c, d, e, f, g]
+            }
+            Self::Lifetimes(Lifetimes { site, first_bucket, blocks: [a, b, c, d, e, f, g] }) => {
+                [key(LIFETIMES, site, first_bucket), a, b, c, d, e, f, g]
             }
         }
     }
@@ -194,6 +203,7 @@ impl Slot {
                 write_calls: now.write_calls.checked_sub(then.write_calls)?,
                 ..now
             }),
+            (Self::Lifetimes(now), Self::Lifetimes(then)) => Self::Lifetimes(now.since(then)?),
             _ => return None,
         })
     }
@@ -216,6 +226,7 @@ impl Slot {
             TURN => Self::Turn(Turn { thread: high, epoch: a, max_live: b, waits: c, wait_ns: d }),
             IO => Self::Io(Io {
                 endpoint: high,
+                site: e.try_into().ok()?,
                 in_kernel_counters: middle != 0,
                 read: a,
                 read_calls: b,
@@ -230,6 +241,9 @@ impl Slot {
                 moved_from: d,
                 moved_at: e,
             }),
+            LIFETIMES => {
+                Self::Lifetimes(Lifetimes { site: middle, first_bucket: high, blocks: [a, b, c, d, e, f, g] })
+            }
             USAGE => Self::Usage(Usage {
                 thread: high,
                 counters: ThreadCounters::from_words([a, b, c, d, e, f, g]),

@@ -10,6 +10,8 @@
 //! | `functions` | What does each function allocate, itself and through its callees? |
 //! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals. `thread_table` holds the threads' |
 //! | `sizes` | How large were the blocks? |
+//! | `lifetimes` | How long did they live? |
+//! | `io_sites` | Which code read and wrote? |
 //! | `timeline` | How did the totals move? |
 //! | `site_timeline` | How did a few sites move, column by column? |
 //! | `history` | What did every site hold at a few moments? |
@@ -24,6 +26,8 @@ pub(crate) mod functions;
 mod gaps;
 pub(crate) mod groups;
 pub(crate) mod history;
+pub(crate) mod io_sites;
+pub(crate) mod lifetimes;
 pub(crate) mod marks;
 pub(crate) mod site_timeline;
 pub(crate) mod sizes;

@@ -87,6 +87,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = parse_python_depth, help_heading = MEASUREMENTS)]
     pub(super) python_depth: Option<u32>,
 
+    /// Time each block from its allocation to its free, for a histogram of each site
+    #[arg(long, help_heading = MEASUREMENTS)]
+    pub(super) lifetimes: bool,
+
     /// Count file I/O only below this folder; repeatable
     #[arg(long = "io-path", value_name = "DIR", value_parser = parse_io_path, help_heading = MEASUREMENTS)]
     pub(super) io_paths: Vec<PathBuf>,
@@ -139,6 +143,7 @@ impl Args {
             mode: self.mode.or(file.mode),
             python: self.python.or(file.python),
             python_depth: self.python_depth.or(file.python_depth),
+            lifetimes: self.lifetimes || file.lifetimes,
             // `--io-path` asks for I/O, whatever the file says.
             no_io: self.no_io || file.no_io && self.io_paths.is_empty(),
             io_paths: or(self.io_paths, file.io_paths),
@@ -158,6 +163,7 @@ impl Args {
         options.mode = self.mode.unwrap_or(options.mode);
         options.python = self.python.unwrap_or(options.python);
         options.python_depth = self.python_depth.unwrap_or(options.python_depth);
+        options.lifetimes = self.lifetimes;
         options.measured = Measured {
             io: !self.no_io,
             mappings: !self.no_mappings,

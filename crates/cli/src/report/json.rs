@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use heaplapse_analysis::{
-    Counters, Mark, Point, ProcessActivity, ProcessUsage, Recording, ThreadActivity, Vitals, text, units,
+    Counters, Io, IoSite, LifetimeClass, Mark, Point, ProcessActivity, ProcessUsage, Recording, Site,
+    ThreadActivity, Traffic, Vitals, text, units,
 };
 use heaplapse_format::{Exit, IoKind, Labels, Mode, ProcessId};
 use serde::Serialize;
@@ -62,7 +63,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
         heap.sites
             .iter()
             .take(top)
-            .try_for_each(|site| stacks.write(list, site.stack, &CountersJson(heap.site_figures(site))))
+            .try_for_each(|site| stacks.write(list, site.stack, &heap_site(report, site)))
     })?;
     object.list_with("mappings", |list| {
         mapped
@@ -71,6 +72,15 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
             .take(top)
             .try_for_each(|site| stacks.write(list, site.stack, &mapping(site.counters)))
     })?;
+    match &report.io_sites {
+        Some(sites) => object.list_with("io_sites", |list| {
+            sites
+                .iter()
+                .take(top)
+                .try_for_each(|site| stacks.write(list, site.stack, &io_site(recording, site, top)))
+        })?,
+        None => object.field("io_sites", Value::Null)?,
+    }
     let listed = &heap.sites[..top.min(heap.sites.len())];
     object.list(
         "findings",
@@ -91,6 +101,36 @@ fn mark(mark: &Mark) -> Value {
         "exact": mark.is_exact,
         "process_id": mark.process.map(|ProcessId(id)| id),
     })
+}
+
+fn heap_site(report: &Report, site: &Site) -> impl Serialize {
+    #[derive(Serialize)]
+    struct HeapSite {
+        #[serde(flatten)]
+        counters: CountersJson,
+        lifetimes: Option<Value>,
+    }
+    HeapSite {
+        counters: CountersJson(report.heap.site_figures(site)),
+        lifetimes: report.lifetimes.as_ref().map(|all| lifetimes(all.of_site(site.stack))),
+    }
+}
+
+fn lifetimes(classes: &[LifetimeClass]) -> Value {
+    classes
+        .iter()
+        .map(|class| json!({"max_s": units::seconds(class.max_ns), "blocks": class.blocks}))
+        .collect()
+}
+
+fn io_site(recording: &Recording, site: &IoSite, top: usize) -> Value {
+    let endpoints = site.endpoints.iter().take(top).map(|used| {
+        let endpoint = &recording.endpoints()[used.id.index()];
+        let mut row = traffic("name", endpoint.name.as_str(), used.traffic);
+        row["kind"] = Io::name_of(endpoint.kind).into();
+        row
+    });
+    traffic("endpoints", endpoints.collect::<Value>(), site.traffic)
 }
 
 fn mapping(counters: Counters) -> Value {
@@ -142,6 +182,7 @@ fn totals(report: &Report) -> impl Serialize {
         threads_created: u64,
         waits: Option<u64>,
         wait_s: Option<f64>,
+        lifetimes: Option<Value>,
     }
     let Report { heap, mapped, activity, .. } = report;
     let measures = Measures {
@@ -152,7 +193,13 @@ fn totals(report: &Report) -> impl Serialize {
         vitals: activity.vitals,
     };
     let (waits, wait_ns) = activity.waits().unzip();
-    Totals { measures, threads_created: activity.threads_created, waits, wait_s: wait_ns.map(units::seconds) }
+    Totals {
+        measures,
+        threads_created: activity.threads_created,
+        waits,
+        wait_s: wait_ns.map(units::seconds),
+        lifetimes: report.lifetimes.as_ref().filter(|_| heap.seen).map(|all| lifetimes(&all.of_all())),
+    }
 }
 
 fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serialize + use<'a> {
@@ -221,14 +268,17 @@ fn thread(recording: &Recording, activity: &ThreadActivity) -> Value {
 }
 
 fn endpoints(report: &Report, key: &str, kinds: &[IoKind]) -> impl Iterator<Item = Value> {
-    report.endpoints(kinds).map(move |(name, traffic)| {
-        json!({
-            key: name,
-            "read": traffic.read,
-            "written": traffic.written,
-            "read_calls": traffic.read_calls,
-            "write_calls": traffic.write_calls,
-        })
+    report.endpoints(kinds).map(move |(name, moved)| traffic(key, name, moved))
+}
+
+/// The four counters, and one more key.
+fn traffic(key: &str, value: impl Serialize, traffic: Traffic) -> Value {
+    json!({
+        key: value,
+        "read": traffic.read,
+        "written": traffic.written,
+        "read_calls": traffic.read_calls,
+        "write_calls": traffic.write_calls,
     })
 }
 

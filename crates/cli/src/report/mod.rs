@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use heaplapse_analysis::findings::{Finding, Suppressions};
 use heaplapse_analysis::{
-    Activity, Histogram, Listing, Memory, Metric, Recording, Scope, Traffic, Usage, Worker,
+    Activity, Histogram, IoSite, Lifetimes, Listing, Memory, Metric, Recording, Scope, Traffic, Usage, Worker,
 };
 use heaplapse_format::{IoKind, Warning};
 
@@ -65,6 +65,8 @@ struct Report<'a> {
     mapped: Usage,
     activity: Activity,
     histogram: Histogram,
+    lifetimes: Option<Lifetimes>,
+    io_sites: Option<Vec<IoSite>>,
     workers: Vec<Worker>,
     warnings: Vec<Warning>,
     findings: Vec<Finding>,
@@ -100,6 +102,8 @@ impl<'a> Report<'a> {
             mapped,
             activity,
             histogram,
+            lifetimes: recording.lifetimes(scope)?,
+            io_sites: recording.io_sites(scope)?,
             workers,
             warnings,
             findings,

@@ -10,6 +10,7 @@ use super::descriptors::Descriptors;
 use super::heap::{Heap, Sums};
 use super::identity::Identity;
 use super::mappings::Mappings;
+use super::site_details;
 use super::sites::Sites;
 use super::threads::Threads;
 use crate::context::Context;
@@ -125,6 +126,7 @@ impl Counts {
         Context { options, sink, .. }: &mut Context,
     ) -> Result<bool, Corrupt> {
         let (mut heap, mut mappings) = (Sums::new(identity.id, options.mode, &slots), Vec::new());
+        let mut lifetimes = Vec::new();
         for (actor, slot) in slots {
             match slot {
                 Slot::Turn(turn) => self.threads.waited(actor, turn.waits, turn.wait_ns)?,
@@ -134,7 +136,17 @@ impl Counts {
                     heap.add(self.threads.id(actor)?, self.threads.id(counts.owner)?, stack, &counts)?;
                 }
                 Slot::Io(io) => {
-                    self.threads.transferred(actor, self.descriptors.endpoint(io.endpoint, sink), &io)?
+                    let stack = self.sites.stack(io.site, false, &identity.command, sink)?;
+                    let endpoint = self.descriptors.endpoint(io.endpoint, sink);
+                    self.threads.transferred(actor, endpoint, &io)?;
+                    if let Some(endpoint) = endpoint {
+                        let thread = self.threads.id(actor)?;
+                        site_details::add_io(thread, stack, endpoint, io.transfers(), &mut sink.records);
+                    }
+                }
+                Slot::Lifetimes(slot) => {
+                    let stack = self.sites.stack(slot.site, false, &identity.command, sink)?;
+                    lifetimes.extend(site_details::lifetime_rows(identity.id, stack, slot)?);
                 }
                 Slot::Mapping(change) => {
                     let stack = change.site.map(|site| self.sites.stack(site, true, &identity.command, sink));
@@ -143,6 +155,7 @@ impl Counts {
                 Slot::Usage(usage) => self.threads.used(&usage, usage.thread == actor),
             }
         }
+        lifetimes.into_iter().for_each(|row| sink.records.add_extra(row));
         let has_changed = !heap.is_empty() || !mappings.is_empty();
         heap.frees_made().for_each(|(actor, frees)| self.threads.freed(actor, frees));
         row.max_live_bytes = self.heap.add(heap, &mut sink.intervals);

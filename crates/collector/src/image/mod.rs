@@ -11,6 +11,7 @@ mod generated;
 mod heap;
 pub(crate) mod identity;
 mod mappings;
+pub(crate) mod site_details;
 mod sites;
 mod thread_usage;
 mod threads;

@@ -119,6 +119,7 @@ impl Inbox {
             (option::MAPPINGS, options.measured.mappings),
             (option::VITALS, options.measured.vitals),
             (option::WAITS, options.measured.waits),
+            (option::LIFETIMES, options.lifetimes),
             (option::FOLLOW, options.follow),
             (option::PYTHON_FRAMES, options.python != Python::Off),
             (option::PYTHON_OBJECTS, options.python.counts_objects()),

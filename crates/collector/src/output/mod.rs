@@ -16,6 +16,7 @@ use self::intervals::Intervals;
 use self::records::Records;
 use self::symbolize::Symbolizer;
 use crate::clock::Clock;
+use crate::image::site_details;
 use crate::options::Options;
 
 pub(crate) struct Sink {
@@ -26,7 +27,8 @@ pub(crate) struct Sink {
 }
 
 impl Sink {
-    pub(crate) fn new(options: &Options, clock: Clock, records: Records) -> Self {
+    pub(crate) fn new(options: &Options, clock: Clock, mut records: Records) -> Self {
+        site_details::announce(options, &mut records);
         Self {
             records,
             intervals: Intervals::new(clock, options.interval),

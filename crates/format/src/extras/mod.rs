@@ -9,12 +9,14 @@ mod field;
 mod kinds;
 mod marks;
 mod row;
+mod sites;
 
 pub use field::{Field, Last, Max, Sum, Time};
 pub use kinds::*;
 pub use marks::{Boundaries, Cut, Mark};
 pub(crate) use row::fold;
 pub use row::{Extra, Layout, Place, Role, Value};
+pub use sites::*;
 
 /// A struct for the extras of one number. [`extra_kind!`](crate::extra_kind) makes one.
 pub trait Kind: Into<Extra> {

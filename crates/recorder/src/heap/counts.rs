@@ -6,7 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use heaplapse_shm::slot::{Heap, Slot, bucket_of, word};
 
 use super::cells::{Cell, OWNER_HOLD};
-use super::shadow::Block;
+use super::lifetimes::Timing;
+use super::shadow::{Block, EntryId, Taken};
 use super::total::{Batching, Share};
 use crate::collections::{List, Table};
 use crate::hint::rare;
@@ -17,13 +18,18 @@ use crate::unwind::Site;
 /// A site holds its cells for sizes up to 16 KiB itself.
 pub(crate) const INLINE_BUCKETS: usize = 12;
 
+/// No cell has it.
+const NO_STAMP: u64 = u64::MAX;
+
 #[repr(C)]
 pub(crate) struct Counts {
-    /// The lane's number and a count of its turns. A cell with this stamp has a slot in this turn.
-    stamp: u64,
+    /// What the fast path looks for in a cell: `stamp`, unless the lane [is thorough](Self::is_thorough).
+    quick_stamp: u64,
     /// The newest block, whose free would make it a temporary.
     newest: usize,
     share: Share,
+    /// The lane's number and a count of its turns. A cell with this stamp has a slot in this turn.
+    stamp: u64,
     /// The stamps from this one to the present are the present thread's.
     first_stamp: u64,
     /// This turn's slots for other threads' cells.
@@ -32,12 +38,14 @@ pub(crate) struct Counts {
     owned: List<(u32, NonNull<Site>)>,
     large: Table<u32>,
     spare_cells: u32,
+    timing: Option<Timing>,
 }
 
 impl Counts {
     pub(crate) fn new(lane_number: u32) -> Self {
         let stamp = u64::from(lane_number) << 40;
         Self {
+            quick_stamp: NO_STAMP,
             stamp,
             newest: 0,
             share: Share::default(),
@@ -47,7 +55,14 @@ impl Counts {
             owned: List::default(),
             large: Table::default(),
             spare_cells: 0,
+            timing: LOCAL.shadow.births.are_kept().then(Timing::default),
         }
+    }
+
+    /// Whether there is more to do for each block than to count it. All then take the slow path, so that
+    /// the fast one need not ask.
+    fn is_thorough(&self) -> bool {
+        self.timing.is_some()
     }
 
     #[inline(always)]
@@ -69,26 +84,52 @@ impl Counts {
         address: usize,
         size: usize,
         journal: &mut Journal,
-        put: impl FnOnce(Block) -> Option<()>,
+        put: impl FnOnce(Block) -> Option<EntryId>,
     ) {
         // SAFETY: sites are permanent and this lane's own.
         let cells = &unsafe { site.as_ref() }.cells;
         // SAFETY: the table holds only inline buckets.
-        let mut number = inline_bucket(size).map_or(0, |bucket| unsafe { *cells.get_unchecked(bucket) });
+        let number = inline_bucket(size).map_or(0, |bucket| unsafe { *cells.get_unchecked(bucket) });
         // SAFETY: a site holds claimed numbers or 0.
         let cell = unsafe { LOCAL.cells.get(number) };
-        let slot = if cell.stamp.load(Relaxed) == self.stamp {
-            // SAFETY: the stamp is set together with the slot.
-            unsafe { cell.slot() }
-        } else {
+        if cell.stamp.load(Relaxed) != self.quick_stamp {
             rare();
-            let Some(opened) = self.open_for_allocation(site, bucket_of(size), journal) else { return };
-            number = opened.0;
-            opened.1
-        };
-        if put(Block { cell: number, size }).is_none() {
+            self.allocated_slowly(site, number, address, size, journal, put);
             return;
         }
+        // SAFETY: the stamp is set together with the slot.
+        let slot = unsafe { cell.slot() };
+        if put(Block { cell: number, size }).is_some() {
+            self.count_allocation(slot, address, size, journal);
+        }
+    }
+
+    /// `number` is the site's cell for this size, or 0.
+    #[inline(never)]
+    fn allocated_slowly(
+        &mut self,
+        site: NonNull<Site>,
+        number: u32,
+        address: usize,
+        size: usize,
+        journal: &mut Journal,
+        put: impl FnOnce(Block) -> Option<EntryId>,
+    ) -> Option<()> {
+        let (number, slot) = match number {
+            0 => self.open_for_allocation(site, bucket_of(size), journal)?,
+            // SAFETY: a site holds claimed numbers.
+            _ => (number, self.own_slot(number, unsafe { LOCAL.cells.get(number) }, journal)?),
+        };
+        let entry = put(Block { cell: number, size })?;
+        self.count_allocation(slot, address, size, journal);
+        if let Some(timing) = &mut self.timing {
+            timing.allocated(LOCAL.shadow.births.place(entry)?, slot.get(word::ALLOCATIONS));
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count_allocation(&mut self, slot: Counters, address: usize, size: usize, journal: &Journal) {
         save_if_peak_has_passed(slot);
         slot.add(word::ALLOCATIONS, 1);
         slot.add(word::ALLOCATED_BYTES, size as u64);
@@ -96,17 +137,30 @@ impl Counts {
         self.share.add(size, journal.turn);
     }
 
+    /// Counts any free.
     #[inline(always)]
-    pub(super) fn freed(&mut self, block: Block, address: usize, journal: &mut Journal) {
-        while !self.try_freed(block, address) && self.open_for_free(block.cell, journal).is_some() {}
+    pub(super) fn freed(&mut self, Taken { block, born_ns }: Taken, address: usize, journal: &mut Journal) {
+        // SAFETY: the shadow table holds claimed numbers.
+        let cell = unsafe { LOCAL.cells.get(block.cell) };
+        let is_own = (self.first_stamp..=self.stamp).contains(&cell.stamp.load(Relaxed));
+        let slot = if is_own {
+            self.own_slot(block.cell, cell, journal)
+        } else {
+            self.foreign_slot(block.cell, cell, journal)
+        };
+        let Some(slot) = slot else { return };
+        self.count_free(slot, block.size, is_own && address == self.newest);
+        if let Some(timing) = &mut self.timing {
+            timing.freed(cell.site_and_bucket.load(Relaxed) >> 8, born_ns, slot.get(word::FREES), journal);
+        }
     }
 
-    /// Counts a free, unless its cell has no slot in this turn yet.
+    /// Counts a free, unless its cell has no slot in this turn yet, or the lane is thorough.
     #[inline(always)]
     pub(super) fn try_freed(&mut self, block: Block, address: usize) -> bool {
         // SAFETY: the shadow table holds claimed numbers.
         let cell = unsafe { LOCAL.cells.get(block.cell) };
-        let (slot, is_temporary) = if cell.stamp.load(Relaxed) == self.stamp {
+        let (slot, is_temporary) = if cell.stamp.load(Relaxed) == self.quick_stamp {
             // SAFETY: the stamp is set together with the slot.
             (unsafe { cell.slot() }, address == self.newest)
         } else {
@@ -114,12 +168,17 @@ impl Counts {
             let Some(slot) = self.foreign.get(block.cell.into()) else { return false };
             (slot, false)
         };
+        self.count_free(slot, block.size, is_temporary);
+        true
+    }
+
+    #[inline(always)]
+    fn count_free(&mut self, slot: Counters, size: usize, is_temporary: bool) {
         save_if_peak_has_passed(slot);
         slot.add(word::FREES, 1);
-        slot.add(word::FREED_BYTES, block.size as u64);
+        slot.add(word::FREED_BYTES, size as u64);
         slot.add(word::TEMPORARY, is_temporary.into());
-        self.share.subtract(block.size);
-        true
+        self.share.subtract(size);
     }
 
     #[inline(never)]
@@ -152,16 +211,16 @@ impl Counts {
     }
 
     #[inline(never)]
-    fn open_for_free(&mut self, number: u32, journal: &mut Journal) -> Option<()> {
-        // SAFETY: the shadow table holds claimed numbers.
-        let cell = unsafe { LOCAL.cells.get(number) };
-        if (self.first_stamp..=self.stamp).contains(&cell.stamp.load(Relaxed)) {
-            return self.own_slot(number, cell, journal).map(drop);
-        }
-        let slot = self.open(number, cell, journal)?;
-        self.foreign.insert(number.into(), slot)
+    fn foreign_slot(&mut self, number: u32, cell: &Cell, journal: &mut Journal) -> Option<Counters> {
+        // The fast path looks for the number alone.
+        let key = u64::from(number) | u64::from(self.is_thorough()) << 32;
+        self.foreign.get(key).or_else(|| {
+            let slot = self.open(number, cell, journal)?;
+            self.foreign.insert(key, slot).map(|()| slot)
+        })
     }
 
+    #[inline(always)]
     fn own_slot(&mut self, number: u32, cell: &Cell, journal: &mut Journal) -> Option<Counters> {
         if cell.stamp.load(Relaxed) != self.stamp {
             cell.set_slot(self.open(number, cell, journal)?);
@@ -194,7 +253,11 @@ impl Counts {
         }
         self.touched.clear();
         self.foreign.clear();
+        if let Some(timing) = &mut self.timing {
+            timing.end_turn();
+        }
         self.stamp += 1;
+        self.quick_stamp = if self.is_thorough() { NO_STAMP } else { self.stamp };
     }
 
     /// Lets go of the last thread's cells. Those with live blocks stay until these are freed.

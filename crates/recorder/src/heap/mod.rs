@@ -2,6 +2,7 @@
 
 mod cells;
 mod counts;
+mod lifetimes;
 mod shadow;
 mod spaced;
 mod total;
@@ -9,6 +10,7 @@ mod total;
 use core::sync::atomic::Ordering::Release;
 
 use heaplapse_shm::layout::tables::Tables;
+use heaplapse_shm::session::option;
 
 pub(crate) use cells::Cells;
 pub(crate) use counts::{Counts, INLINE_BUCKETS};
@@ -34,6 +36,9 @@ pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) ->
         false => Some(shadow::MALLOC_SPACING),
     };
     LOCAL.shadow.start(malloc_spacing, has_older_blocks && leaks::is_on());
+    if config.wants(option::LIFETIMES) {
+        LOCAL.shadow.births.turn_on();
+    }
     LOCAL.cells.start()?;
 
     let recorder = startup::get()?.recorder().extent();
@@ -84,7 +89,11 @@ fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOn
 /// Counts the free of a block. It must come before the real call, which lets the address be reused.
 #[inline(always)]
 pub(crate) fn release(address: usize) {
-    let entered = if LOCAL.shadow.holds(address) { lane::enter() } else { return };
+    let entered = match lane::try_enter() {
+        None if LOCAL.shadow.holds(address) => lane::enter(),
+        None => return,
+        entered => entered,
+    };
     if let Some(block) = LOCAL.shadow.take(address)
         && let Some(mut entered) = entered
     {
@@ -164,13 +173,13 @@ fn resize_uncounted(
 fn settle(
     work: &mut Work,
     old: usize,
-    block: Option<shadow::Block>,
+    block: Option<shadow::Taken>,
     result: &Resized,
     put_back: impl FnOnce(shadow::Block),
 ) {
     match (block, result) {
-        (Some(block), Resized::Failed) => put_back(block),
-        (Some(block), _) => work.heap.freed(block, old, &mut work.journal),
+        (Some(taken), Resized::Failed) => put_back(taken.block),
+        (Some(taken), _) => work.heap.freed(taken, old, &mut work.journal),
         (None, _) => {}
     }
 }

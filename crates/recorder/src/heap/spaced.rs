@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::Resized;
-use super::shadow::Block;
+use super::shadow::{Block, EntryId};
 use crate::arch::Caller;
 use crate::journal::Journal;
 use crate::lane::{self, Work};
@@ -59,7 +59,7 @@ impl Request {
     }
 
     #[inline(always)]
-    fn put(self, address: usize, block: Block) -> Option<()> {
+    fn put(self, address: usize, block: Block) -> Option<EntryId> {
         LOCAL.shadow.put_spaced(address, block, self.spacing)
     }
 

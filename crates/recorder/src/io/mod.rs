@@ -1,4 +1,4 @@
-//! Counting I/O: bytes and calls, by thread and by what the descriptor leads to.
+//! Counting I/O: bytes and calls, by thread, by site and by what the descriptor leads to.
 
 mod descriptors;
 
@@ -6,9 +6,11 @@ pub(crate) use descriptors::{Descriptors, accepted, closing, closing_range};
 use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{Io, Slot, word};
 
+use crate::arch::{Caller, with_caller};
 use crate::collections::Table;
 use crate::journal::Counters;
-use crate::{config, lane};
+use crate::lane::Work;
+use crate::{config, lane, reentry};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
@@ -26,7 +28,7 @@ pub(crate) enum Family {
 
 pub(crate) struct Counts {
     is_on: bool,
-    /// This turn's slots, by endpoint and family.
+    /// This turn's slots, by endpoint, site and family.
     slots: Table<Counters>,
     /// This turn's endpoints for peers that calls named, by a hash of descriptor and address.
     addressed: Table<u32>,
@@ -66,13 +68,27 @@ pub(crate) fn count_with_peer(
         [] => descriptors::endpoint(descriptor, &mut work.journal)?,
         _ => descriptors::addressed_endpoint(descriptor, peer, &mut work.io.addressed, &mut work.journal)?,
     };
+    let site = with_caller(|caller| site_of(caller, work))?;
     let in_kernel_counters = family == Family::ReadWrite;
-    let key = u64::from(endpoint) << 1 | u64::from(in_kernel_counters);
+    let key = u64::from(endpoint) << 32 | u64::from(site) << 1 | u64::from(in_kernel_counters);
     let slot = work.io.slots.get(key).or_else(|| {
-        let slot = work.journal.open(Slot::Io(Io { endpoint, in_kernel_counters, ..Io::default() }))?;
+        let slot = work.journal.open(Slot::Io(Io { endpoint, site, in_kernel_counters, ..Io::default() }))?;
         work.io.slots.insert(key, slot).map(|()| slot)
     })?;
     slot.add(direction as usize, (result as isize).max(0) as u64);
     slot.add(direction as usize + 1, 1);
     Some(())
+}
+
+#[inline(always)]
+fn site_of(caller: Caller, Work { stacks, journal, .. }: &mut Work) -> Option<u32> {
+    let mut site = stacks.known_site(caller);
+    if site.is_none() {
+        let is_on_own_stack = stacks.guard().is_own(caller.sp);
+        let mut walk = || site = stacks.site(caller, journal);
+        // Handlers may call `write`, and their stack may have room for little more.
+        if is_on_own_stack { walk() } else { reentry::aside(&mut walk) }
+    }
+    // SAFETY: sites are permanent and this lane's own.
+    Some(unsafe { site?.as_ref() }.number)
 }

@@ -113,6 +113,14 @@ fn is_inner(
     })
 }
 
+/// Runs `work`, which must call no hook, on the thread's spare stack.
+pub(crate) fn aside(work: &mut dyn FnMut()) {
+    let held = HeldSignals::new();
+    if let Some(first) = lane::current() {
+        first.nesting.spare_stack.run(&held, &mut |_| work());
+    }
+}
+
 /// Another lane for the thread whose first is `first`.
 #[inline(never)]
 fn twin(first: &Lane, batching: Batching) -> Option<&'static Lane> {

@@ -22,6 +22,7 @@ pub(super) fn io(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
     let kinds = Io::KINDS.into_iter().map(|(kind, name)| (name.to_owned(), io.of(kind)));
     traffic_table("KIND", kinds.filter(|(_, traffic)| *traffic != Traffic::default())).write(out)?;
+    super::io_sites::write(report, io.total(), out)?;
 
     let mut threads = Top::new(report.top());
     if report.recording.threads().len() > 1 {
@@ -54,18 +55,14 @@ pub(super) fn io(report: &Report, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn traffic_table(heading: &str, rows: impl Iterator<Item = (String, Traffic)>) -> Table {
+pub(super) fn traffic_table(heading: &str, rows: impl Iterator<Item = (String, Traffic)>) -> Table {
     let mut table = Table::new(&["    READ", "CALLS", " WRITTEN", "CALLS", heading]);
-    for (name, traffic) in rows {
-        table.row([
-            size(traffic.read),
-            count(traffic.read_calls),
-            size(traffic.written),
-            count(traffic.write_calls),
-            name,
-        ]);
-    }
+    rows.for_each(|(name, traffic)| table.row(traffic_cells(traffic, name)));
     table
+}
+
+pub(super) fn traffic_cells(traffic: Traffic, name: String) -> [String; 5] {
+    [size(traffic.read), count(traffic.read_calls), size(traffic.written), count(traffic.write_calls), name]
 }
 
 pub(super) fn vitals(report: &Report, out: &mut impl Write) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use heaplapse_analysis::units::{count, counted, exact, size, time};
 use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage};
-use heaplapse_format::Mode;
+use heaplapse_format::{Mode, StackId};
 
 use super::shown_value;
 use crate::report::Report;
@@ -85,19 +85,19 @@ fn sites(report: &Report, out: &mut impl Write, usage: &Usage, usual: &[(Metric,
     let mut table =
         Table::new(&columns.iter().map(|(_, heading)| *heading).chain(["SITE"]).collect::<Vec<_>>());
     for group in groups.iter().take(report.top()) {
-        let name = group.frame.map_or_else(|| "[no stack]".into(), |frame| describe(report, &frame));
+        let name = site_name(report, group.frame);
         let figures = usage.group_figures(group);
         let cells = columns.iter().map(|&(metric, _)| match metric.amount(&figures) {
             Some(0..) if metric.unit() == Unit::Count => count(metric.weight(&figures)),
             _ => shown_value(metric, &figures),
         });
-        table.row_with(cells.chain([name]), callers(report, group));
+        table.row_with(cells.chain([name]), callers(report, group.frame, &group.stacks));
     }
     table.write(out)?;
     report.write_rest(out, groups.len())
 }
 
-fn groups<'a>(report: &Report<'a>, usage: &Usage) -> Vec<Group<'a>> {
+pub(super) fn groups<'a>(report: &Report<'a>, usage: &Usage) -> Vec<Group<'a>> {
     let recording = report.recording;
     if report.args.full {
         let alone = usage.sites.iter().map(|site| Group {
@@ -112,18 +112,22 @@ fn groups<'a>(report: &Report<'a>, usage: &Usage) -> Vec<Group<'a>> {
     groups
 }
 
-/// The callers in the group's largest stack.
-fn callers(report: &Report, group: &Group) -> Vec<String> {
+pub(super) fn site_name(report: &Report, frame: Option<Frame>) -> String {
+    frame.map_or_else(|| "[no stack]".into(), |frame| describe(report, &frame))
+}
+
+/// The callers of `frame` in the first of a group's stacks, which is the largest.
+pub(super) fn callers<'a>(report: &Report<'a>, frame: Option<Frame<'a>>, stacks: &[StackId]) -> Vec<String> {
     let folding = report.args.fold.folding();
-    let (recording, stack) = (report.recording, group.stacks[0]);
+    let (recording, stack) = (report.recording, stacks[0]);
     let shown: Vec<_> = if report.args.full {
         recording.frames(stack).skip(1).collect()
     } else {
-        recording.callers(stack, group.frame, &folding).take(CALLERS_SHOWN).collect()
+        recording.callers(stack, frame, &folding).take(CALLERS_SHOWN).collect()
     };
     let mut lines: Vec<_> = shown.iter().map(|frame| format!("from {}", describe(report, frame))).collect();
-    if group.stacks.len() > 1 {
-        lines.push(format!("and {}", counted(group.stacks.len() - 1, "other stack", "other stacks")));
+    if stacks.len() > 1 {
+        lines.push(format!("and {}", counted(stacks.len() - 1, "other stack", "other stacks")));
     }
     lines
 }

@@ -2,6 +2,8 @@
 
 mod activity;
 mod functions;
+mod io_sites;
+mod lifetimes;
 mod memory;
 mod workers;
 
@@ -29,6 +31,7 @@ pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         workers::write(report, &mut out)?;
         memory::heap(report, &mut out)?;
         memory::sizes(report, &mut out)?;
+        lifetimes::write(report, &mut out)?;
         memory::mapped(report, &mut out)?;
         activity::io(report, &mut out)?;
         activity::vitals(report, &mut out)?;
@@ -94,7 +97,7 @@ fn scope_parts(report: &Report) -> Vec<String> {
         scope
             .filter
             .as_ref()
-            .map(|filter| format!("stacks that match {filter} (I/O and vitals have no stacks)")),
+            .map(|filter| format!("stacks that match {filter} (I/O totals and vitals stay whole)")),
     ];
     parts
         .into_iter()

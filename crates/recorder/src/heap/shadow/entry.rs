@@ -29,6 +29,17 @@ pub(crate) struct Block {
     pub(crate) size: usize,
 }
 
+/// The address of a live block's entry, which no other live block has, in whichever table.
+#[derive(Clone, Copy)]
+pub(crate) struct EntryId(pub(super) usize);
+
+impl EntryId {
+    #[inline(always)]
+    fn of(entry: &AtomicU32) -> Self {
+        Self(core::ptr::from_ref(entry).addr())
+    }
+}
+
 pub(in crate::heap) struct Found<'a> {
     entry: &'a AtomicU32,
     pub(in crate::heap) block: Block,
@@ -36,6 +47,11 @@ pub(in crate::heap) struct Found<'a> {
 }
 
 impl Found<'_> {
+    #[inline(always)]
+    pub(super) fn id(&self) -> EntryId {
+        EntryId::of(self.entry)
+    }
+
     #[inline(always)]
     pub(in crate::heap) fn remove(&self) {
         self.entry.store(0, Relaxed);
@@ -59,7 +75,7 @@ impl<const LARGE: u32> Coding<LARGE> {
     const WATCHED: u32 = LARGE - WATCHED_BELOW_LARGE;
 
     #[inline(always)]
-    pub(super) fn write([entry, low, high]: &Entries, tag: u32, Block { cell, size }: Block) {
+    pub(super) fn write([entry, low, high]: &Entries, tag: u32, Block { cell, size }: Block) -> EntryId {
         if size < Self::WATCHED as usize {
             entry.store(cell << 8 | tag | size as u32, Relaxed);
         } else {
@@ -68,6 +84,7 @@ impl<const LARGE: u32> Coding<LARGE> {
             low.store((size as u32) << 8 | Self::SIZE_PART, Relaxed);
             high.store(((size >> 24) as u32) << 8 | Self::SIZE_PART, Relaxed);
         }
+        EntryId::of(entry)
     }
 
     #[inline(always)]

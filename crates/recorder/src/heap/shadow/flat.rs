@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU32;
 
 use heaplapse_shm::layout::tables::{FLAT_BITS, FLAT_LARGE};
 
-use super::entry::{Block, Coding, Entries, Found};
+use super::entry::{Block, Coding, Entries, EntryId, Found};
 use super::sparse::Sparse;
 
 type Code = Coding<FLAT_LARGE>;
@@ -46,8 +46,8 @@ impl<'a> Place<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn write(self, block: Block) {
-        Code::write(self.0, 0, block);
+    pub(super) fn write(self, block: Block) -> EntryId {
+        Code::write(self.0, 0, block)
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@
 //! suits any size and alignment. Threads never write the same entry at once, because an address has one
 //! owner at a time.
 
+mod births;
 mod entry;
 mod flat;
 mod paged;
@@ -15,8 +16,9 @@ mod tests;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-pub(crate) use entry::Block;
+use births::Births;
 use entry::Found;
+pub(crate) use entry::{Block, EntryId};
 use flat::Flat;
 use heaplapse_shm::layout::tables::Tables;
 use paged::Paged;
@@ -32,6 +34,14 @@ pub(super) const GLIBC_SPACING: usize = 32;
 /// A `link_map` has more bytes than this, and this is more than any code can hold.
 const WATCHED_BYTES: usize = 256;
 
+/// A block that has left the table.
+#[derive(Clone, Copy)]
+pub(crate) struct Taken {
+    pub(super) block: Block,
+    /// 0 where it is unknown.
+    pub(super) born_ns: u64,
+}
+
 #[repr(C)]
 pub(crate) struct Shadow {
     /// `malloc_spacing`, or 0 where a block takes more than an entry in the paged table.
@@ -42,6 +52,7 @@ pub(crate) struct Shadow {
     flat: Flat,
     paged: Paged,
     reused: Reused,
+    pub(super) births: Births,
 }
 
 impl Shadow {
@@ -53,6 +64,7 @@ impl Shadow {
             flat: Flat::new(),
             paged: Paged::new(),
             reused: Reused::new(),
+            births: Births::new(),
         }
     }
 
@@ -74,33 +86,33 @@ impl Shadow {
 
     /// Adds a block of the process's `malloc`.
     #[inline(always)]
-    pub(super) fn put(&self, address: usize, block: Block) -> Option<()> {
+    pub(super) fn put(&self, address: usize, block: Block) -> Option<EntryId> {
         // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
             let spacing = self.quick_spacing.load(Relaxed);
-            if spacing != 0 && self.paged.put_quickly(address, block, spacing).is_some() {
-                return Some(());
+            if spacing != 0
+                && let Some(entry) = self.paged.put_quickly(address, block, spacing)
+            {
+                return Some(entry);
             }
             return self.put_slowly(address, block.cell, block.size);
         };
-        place.write(block);
-        Some(())
+        Some(place.write(block))
     }
 
     #[inline(never)]
-    fn put_slowly(&self, address: usize, cell: u32, size: usize) -> Option<()> {
+    fn put_slowly(&self, address: usize, cell: u32, size: usize) -> Option<EntryId> {
         let block = Block { cell, size };
         if let spacing @ 1.. = self.malloc_spacing.load(Relaxed) {
             return self.put_spaced(address, block, spacing);
         }
-        self.flat.make(address)?.write(block);
-        Some(())
+        Some(self.flat.make(address)?.write(block))
     }
 
     /// Adds a block of any allocator whose blocks start at least `spacing` bytes apart.
     #[inline(always)]
-    pub(super) fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+    pub(super) fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<EntryId> {
         if self.marks_reuse.load(Relaxed) && block.cell != 0 {
             rare();
             self.reused.mark(address, block.size.max(spacing))?;
@@ -137,13 +149,20 @@ impl Shadow {
     }
 
     #[inline(always)]
-    pub(super) fn take(&self, address: usize) -> Option<Block> {
+    pub(super) fn take(&self, address: usize) -> Option<Taken> {
         let found = self.find(address)?;
         found.remove();
         if found.is_watched {
             loaded::unloaded(address);
         }
-        Some(found.block).filter(|block| block.cell != 0)
+        self.taken(&found)
+    }
+
+    /// What is to be counted for a block of any table, before its address can be used again.
+    #[inline(always)]
+    pub(super) fn taken(&self, found: &Found) -> Option<Taken> {
+        (found.block.cell != 0)
+            .then(|| Taken { block: found.block, born_ns: self.births.time_ns(found.id()) })
     }
 
     pub(crate) fn holds(&self, address: usize) -> bool {

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use heaplapse_shm::layout::tables::{GRANULE_MASK, HALF_BIT, PAGE_BITS, PAGED_LARGE};
 
-use super::entry::{Block, Coding, Entries, Found, SPARE};
+use super::entry::{Block, Coding, Entries, EntryId, Found, SPARE};
 use super::sparse::Sparse;
 use crate::hint::rare;
 use crate::memory::{self, Window};
@@ -108,25 +108,23 @@ impl Paged {
 
     /// No other block starts within `spacing` bytes after this one's start, however small it is.
     #[inline(always)]
-    pub(super) fn put(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+    pub(super) fn put(&self, address: usize, block: Block, spacing: usize) -> Option<EntryId> {
         self.put_quickly(address, block, spacing).or_else(|| {
             rare();
             let (entries, tag) = self.fitting_sheet(address, block.size.max(spacing))?.place(address)?;
-            Code::write(entries, tag, block);
-            Some(())
+            Some(Code::write(entries, tag, block))
         })
     }
 
     /// The usual case of [`Paged::put`], which makes no call.
     #[inline(always)]
-    pub(super) fn put_quickly(&self, address: usize, block: Block, spacing: usize) -> Option<()> {
+    pub(super) fn put_quickly(&self, address: usize, block: Block, spacing: usize) -> Option<EntryId> {
         let sheet = Self::top_sheet(self.top_sheets.by_shortcut(address)?)?;
         if !is_long_enough(sheet.granule_bits(), block.size.max(spacing)) {
             return None;
         }
         let (entries, tag) = sheet.place(address)?;
-        Code::write(entries, tag, block);
-        Some(())
+        Some(Code::write(entries, tag, block))
     }
 
     #[inline(never)]

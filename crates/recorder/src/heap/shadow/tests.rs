@@ -22,6 +22,12 @@ fn numbers(mut state: u64) -> impl FnMut(usize) -> usize {
     }
 }
 
+impl Shadow {
+    fn take_block(&self, address: usize) -> Option<Block> {
+        self.take(address).map(|taken| taken.block)
+    }
+}
+
 #[test]
 fn neighbours_keep_their_exact_sizes() {
     for glibc_malloc in [true, false] {
@@ -36,10 +42,10 @@ fn neighbours_keep_their_exact_sizes() {
             address += (size + 8).next_multiple_of(16).max(32);
             placed
         });
-        assert_eq!(shadow.take(blocks[11].0 + 32), None, "a part of a size is no block");
+        assert_eq!(shadow.take_block(blocks[11].0 + 32), None, "a part of a size is no block");
         for (address, block) in blocks {
-            assert_eq!(shadow.take(address), Some(block));
-            assert_eq!(shadow.take(address), None);
+            assert_eq!(shadow.take_block(address), Some(block));
+            assert_eq!(shadow.take_block(address), None);
         }
     }
 }
@@ -60,7 +66,7 @@ fn packed_blocks_of_any_alignment_are_found_at_their_own_address_alone() {
             let end_of = |address: usize, size: usize| address + size.max(spacing);
             match live.range(..end_of(address, size)).next_back() {
                 Some((&other, &held)) if end_of(other, held.size) > address => {
-                    assert_eq!(shadow.take(other), live.remove(&other), "seed {seed}");
+                    assert_eq!(shadow.take_block(other), live.remove(&other), "seed {seed}");
                 }
                 _ => {
                     shadow.put_spaced(address, block(size), spacing).unwrap();
@@ -94,7 +100,7 @@ fn another_allocator_may_share_a_leaf_with_glibc() {
     shadow.put(chunk, block(200_000)).unwrap();
     shadow.put_spaced(arena, block(16), 16).unwrap();
     shadow.put_spaced(arena + 16, block(12), 16).unwrap();
-    let taken = [arena + 16, chunk, arena].map(|address| shadow.take(address));
+    let taken = [arena + 16, chunk, arena].map(|address| shadow.take_block(address));
     assert_eq!(taken, [12, 200_000, 16].map(|size| Some(block(size))));
 }
 
@@ -106,7 +112,10 @@ fn leaves_that_share_a_shortcut_stay_apart() {
         for (size, address) in addresses.into_iter().enumerate() {
             shadow.put(address, block(size)).unwrap();
         }
-        assert_eq!(addresses.map(|address| shadow.take(address)), [0, 1, 2].map(|size| Some(block(size))));
+        assert_eq!(
+            addresses.map(|address| shadow.take_block(address)),
+            [0, 1, 2].map(|size| Some(block(size)))
+        );
     }
 }
 
@@ -137,10 +146,11 @@ fn threads_that_refine_one_page_at_once_lose_nothing() {
     };
     std::thread::scope(|scope| {
         for blocks in (0..4).map(blocks_of) {
-            scope.spawn(|| blocks.into_iter().for_each(|(at, size)| shadow.put(at, block(size)).unwrap()));
+            scope
+                .spawn(|| blocks.into_iter().for_each(|(at, size)| _ = shadow.put(at, block(size)).unwrap()));
         }
     });
     for (address, size) in (0..4).flat_map(blocks_of) {
-        assert_eq!(shadow.take(address), Some(block(size)));
+        assert_eq!(shadow.take_block(address), Some(block(size)));
     }
 }
