@@ -2,6 +2,8 @@
 
 mod descriptors;
 
+use core::ptr::NonNull;
+
 pub(crate) use descriptors::{Descriptors, accepted, closing, closing_range};
 use heaplapse_shm::session::option;
 use heaplapse_shm::slot::{Io, Slot, word};
@@ -9,8 +11,9 @@ use heaplapse_shm::slot::{Io, Slot, word};
 use crate::arch::{Caller, with_caller};
 use crate::collections::Table;
 use crate::journal::Counters;
-use crate::lane::Work;
-use crate::{config, lane, reentry};
+use crate::lane::Entered;
+use crate::unwind::Site;
+use crate::{config, lane, python, reentry};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
@@ -68,7 +71,8 @@ pub(crate) fn count_with_peer(
         [] => descriptors::endpoint(descriptor, &mut work.journal)?,
         _ => descriptors::addressed_endpoint(descriptor, peer, &mut work.io.addressed, &mut work.journal)?,
     };
-    let site = with_caller(|caller| site_of(caller, work))?;
+    let site = with_caller(|caller| site_of(caller, &mut entered))?;
+    let work = &mut *entered;
     let in_kernel_counters = family == Family::ReadWrite;
     let key = u64::from(endpoint) << 32 | u64::from(site) << 1 | u64::from(in_kernel_counters);
     let slot = work.io.slots.get(key).or_else(|| {
@@ -81,14 +85,26 @@ pub(crate) fn count_with_peer(
 }
 
 #[inline(always)]
-fn site_of(caller: Caller, Work { stacks, journal, .. }: &mut Work) -> Option<u32> {
-    let mut site = stacks.known_site(caller);
-    if site.is_none() {
-        let is_on_own_stack = stacks.guard().is_own(caller.sp);
-        let mut walk = || site = stacks.site(caller, journal);
-        // Handlers may call `write`, and their stack may have room for little more.
-        if is_on_own_stack { walk() } else { reentry::aside(&mut walk) }
-    }
+fn site_of(caller: Caller, entered: &mut Entered) -> Option<u32> {
+    let site =
+        entered.stacks.known_site(caller).or_else(|| walk(caller.pc, caller.sp, caller.bp, entered))?;
     // SAFETY: sites are permanent and this lane's own.
-    Some(unsafe { site?.as_ref() }.number)
+    Some(unsafe { site.as_ref() }.number)
+}
+
+/// Signal handlers may call `write`, on a stack that has room for little more. So walks are made on the spare
+/// one, which costs two system calls. Under Python every call comes here, and only a likely handler pays that.
+#[inline(never)]
+fn walk(pc: usize, sp: usize, bp: usize, entered: &mut Entered) -> Option<NonNull<Site>> {
+    let has_room = python::get().is_some()
+        && lane::current().is_some_and(|first| core::ptr::eq(first, entered.lane))
+        && entered.stacks.guard().is_own(sp);
+    let (work, mut site) = (&mut **entered, None);
+    let mut walk = || site = work.stacks.site(Caller { pc, sp, bp }, &mut work.journal);
+    if has_room {
+        walk();
+    } else {
+        reentry::aside(&mut walk);
+    }
+    site
 }
