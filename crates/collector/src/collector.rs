@@ -14,6 +14,7 @@ use heaplapse_text as text;
 use crate::clock::Clock;
 use crate::context::Context;
 use crate::ids::Pid;
+use crate::inbox::question::Asked;
 use crate::inbox::{self, Inbox};
 use crate::marks::Marks;
 use crate::options::Options;
@@ -147,8 +148,11 @@ impl Collector {
         self.marks.descriptor()
     }
 
-    /// When [`Self::keep_time`] next has something to do, on the recording's clock.
+    /// When [`Self::take_news`] or [`Self::keep_time`] next has something to do, on the recording's clock.
     pub fn due_ns(&self) -> u64 {
+        if self.inbox.has_question() {
+            return 0;
+        }
         self.sink.intervals.end_ns().min(self.flush_ns)
     }
 
@@ -160,12 +164,22 @@ impl Collector {
         self.sink.records.warn(warning);
     }
 
-    /// Takes in the processes that have started and ended. Returns whether there were any.
+    /// Takes in the processes that have started and ended, and answers questions. Returns whether any
+    /// process had news.
     pub fn take_news(&mut self) -> bool {
         // First, so that whatever came before a mark is heard before its interval ends.
         self.marks.hear();
         let dead = self.tree.take_deaths();
-        self.hear_and_bury(&dead) || !dead.is_empty()
+        let had_news = self.hear_and_bury(&dead) || !dead.is_empty();
+        self.inbox.take_questions().into_iter().for_each(|asked| self.answer(asked));
+        had_news
+    }
+
+    /// Each kind of question has an arm here. The program goes on once the reply is used or dropped.
+    fn answer(&mut self, asked: Asked) {
+        match asked.note() {
+            _ => {}
+        }
     }
 
     /// Deaths are listed first: whatever a dead process has said is then in the inbox. Returns whether

@@ -1,4 +1,4 @@
-//! A connection to the collector's socket, open only for as long as one announcement takes.
+//! A connection to the collector's socket, open only for as long as one announcement or question takes.
 
 use heaplapse_shm::note::{MAX_PACKET_DESCRIPTORS, Note};
 
@@ -31,10 +31,7 @@ impl Link {
         // SAFETY: takes no pointer.
         let socket = unsafe { Descriptor::from_call(call::SOCKET, &[AF_UNIX, SEQPACKET_CLOEXEC]) }
             .map_err(|_| Failure::Unreachable)?;
-        let patience = [PATIENCE_MS / 1000, 0];
-        let arguments = [socket.0 as usize, sys::SOL_SOCKET, SO_SNDTIMEO, sys::address_of(&patience), 16];
-        // SAFETY: a `timeval` is two words.
-        let _ = unsafe { sys::checked(call::SETSOCKOPT, &arguments) };
+        let _ = set_timeout(&socket, SO_SNDTIMEO, PATIENCE_MS);
 
         let connect = |prefix: &[u8], name: &str| {
             let mut address = [0; 110];
@@ -69,8 +66,14 @@ impl Link {
 
     /// Sends one packet. Each descriptor goes with the next note that stands for one.
     pub(crate) fn send(&self, notes: &[Note], descriptors: &[i32]) -> bool {
+        notes.split_first().is_some_and(|(&first, rest)| self.send_after(first, rest, descriptors))
+    }
+
+    /// The same, with one more note in front.
+    pub(crate) fn send_after(&self, first: Note, notes: &[Note], descriptors: &[i32]) -> bool {
         let token = Note::Token { low: self.token as u64, high: (self.token >> 64) as u64 };
-        let encode = |put: &mut dyn FnMut(u64)| [token].iter().chain(notes).for_each(|note| note.encode(put));
+        let encode =
+            |put: &mut dyn FnMut(u64)| [token, first].iter().chain(notes).for_each(|note| note.encode(put));
         let mut bytes = 0;
         encode(&mut |_| bytes += 8);
         let sent = memory::with_buffer(bytes, |buffer| {
@@ -87,7 +90,7 @@ impl Link {
                 for _ in 0..PATIENCE_MS / 10 {
                     result = self.transmit(packet.bytes(), descriptors);
                     // The collector can find module files by their paths.
-                    if result != Err(Errno::TOOMANYREFS) || matches!(notes, [Note::File { .. }, ..]) {
+                    if result != Err(Errno::TOOMANYREFS) || matches!(first, Note::File { .. }) {
                         break;
                     }
                     sys::sleep_ms(10);
@@ -97,6 +100,13 @@ impl Link {
             result.is_ok()
         });
         sent == Some(true)
+    }
+
+    /// The length of the next packet, or 0 once the collector has no more to say. The patience must not be 0.
+    pub(crate) fn receive(&self, patience_ms: u64, packet: &mut [u8]) -> sys::Result<usize> {
+        const SO_RCVTIMEO: usize = 20;
+        set_timeout(&self.socket, SO_RCVTIMEO, patience_ms)?;
+        self.socket.read(packet).map(<[u8]>::len)
     }
 
     fn transmit(&self, packet: &[u8], descriptors: &[i32]) -> sys::Result<()> {
@@ -115,6 +125,13 @@ impl Link {
         // SAFETY: `message` is a `msghdr`, and all that it points to outlives the call.
         retry(|| unsafe { sys::checked(call::SENDMSG, &arguments) })
     }
+}
+
+fn set_timeout(socket: &Descriptor, option: usize, milliseconds: u64) -> sys::Result<usize> {
+    let time = [milliseconds / 1000, milliseconds % 1000 * 1000];
+    let arguments = [socket.0 as usize, sys::SOL_SOCKET, option, sys::address_of(&time), size_of_val(&time)];
+    // SAFETY: a `timeval` is two words.
+    unsafe { sys::checked(call::SETSOCKOPT, &arguments) }
 }
 
 /// Repeats an interrupted call, but not for ever: each try waits afresh.

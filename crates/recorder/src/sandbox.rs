@@ -91,6 +91,7 @@ pub(crate) fn spares_new_image() -> bool {
     // The arguments that filters commonly look at, as the recorder gives them.
     const ARGUMENTS: &[(usize, [usize; 4])] = &[
         (call::SOCKET, [1, 0x8_0005, 0, 0]),
+        (call::SETSOCKOPT, [3, 1, 20, 0]),
         (call::SETSOCKOPT, [3, 1, 21, 0]),
         (call::GETSOCKOPT, [3, 1, 3, 0]),
         (call::GETSOCKOPT, [3, 1, 17, 0]),
@@ -104,6 +105,8 @@ pub(crate) fn spares_new_image() -> bool {
         (call::MMAP, [0, 4096, 1, 2]),
         (call::MREMAP, [0, 0, 4096, 1]),
         (call::MPROTECT, [0, 4096, 3, 0]),
+        (call::MPROTECT, [0, 4096, 5, 0]),
+        (call::MPROTECT, [0, 4096, 7, 0]),
         (call::MADVISE, [0, 4096, sys::Advice::DontFork as usize, 0]),
         (call::MADVISE, [0, 4096, sys::Advice::NoHugePages as usize, 0]),
         (call::MADVISE, [0, 4096, sys::Advice::WipeOnFork as usize, 0]),

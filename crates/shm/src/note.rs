@@ -19,6 +19,8 @@ pub const MAX_COMMAND_BYTES: usize = 32 << 10;
 /// The most that one packet on the socket holds.
 pub const MAX_PACKET_BYTES: usize = MAX_COMMAND_BYTES + (8 << 10);
 pub const MAX_PACKET_DESCRIPTORS: usize = 64;
+/// The collector's first word after a [`Note::Question`].
+pub const HEARD: u64 = u64::MAX;
 
 macro_rules! notes {
     ($($(#[$doc:meta])* $kind:literal $name:ident { $($field:ident),* $(; $tail:ident)? }),* $(,)?) => {
@@ -69,6 +71,9 @@ notes! {
     6 Pidfd {},
     /// Stands for the packet's next descriptor: a module's file, known by its [`file_key`].
     7 File { key },
+    /// The packet's last note is a question, and any before that are `File`s. If the sender `waits`, it gets
+    /// a packet with [`HEARD`], then one with the length of the answer, and then the answer unless that is empty.
+    40 Question { waits },
 
     /// Defines the lane's next module number. `key` is 0 where the file could not be opened.
     16 Module { key; path },
@@ -142,6 +147,15 @@ impl<'a> Note<'a> {
         let (fields, tail) = body.split_at(field_bytes);
         let note = Self::from_parts(header as u8, fields, &tail[..tail_bytes]).ok_or(DecodeError::Invalid)?;
         Ok((note, rest))
+    }
+
+    /// The notes of `bytes`, up to the first that is not whole and valid.
+    pub fn all_in(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> + Clone {
+        core::iter::from_fn(move || {
+            let (note, rest) = Self::decode(bytes).ok()?;
+            bytes = rest;
+            Some(note)
+        })
     }
 }
 

@@ -1,10 +1,11 @@
 //! The socket on which processes announce themselves and hand over their memory and module files.
 //!
 //! Anyone may connect, since servers change user. Only a packet with the tree's token is heard,
-//! and nothing is ever sent back.
+//! and nothing is sent back but the answer to a question in one.
 
 mod files;
 mod packet;
+pub(crate) mod question;
 
 use std::collections::VecDeque;
 use std::fs::{self, File, Permissions};
@@ -26,6 +27,8 @@ use rustix::net::{
 };
 
 use self::files::Files;
+use self::packet::Heard;
+use self::question::Asked;
 use crate::ids::Pid;
 use crate::options::{Options, Python};
 use crate::probes::descriptors;
@@ -65,6 +68,7 @@ pub struct Inbox {
     accepted: usize,
     packet: Vec<u8>,
     messages: VecDeque<Message>,
+    questions: Vec<Asked>,
     files: Files,
 }
 
@@ -107,6 +111,7 @@ impl Inbox {
             accepted: 0,
             packet: vec![0; MAX_PACKET_BYTES],
             messages: VecDeque::new(),
+            questions: Vec::new(),
             files: Files::default(),
         })
     }
@@ -162,6 +167,16 @@ impl Inbox {
             self.receive();
         }
         self.messages.pop_front()
+    }
+
+    /// The questions that have been received. What came before them has been, too.
+    pub(crate) fn take_questions(&mut self) -> Vec<Asked> {
+        std::mem::take(&mut self.questions)
+    }
+
+    /// Whether one has been received, which [`Self::descriptor`] then no longer tells.
+    pub(crate) fn has_question(&self) -> bool {
+        !self.questions.is_empty()
     }
 
     /// How many connections have been accepted since the last call.
@@ -238,11 +253,12 @@ impl Inbox {
                 _ => None,
             });
             let packet = &self.packet[..length];
-            let message =
-                packet::parse(self.token, connection.pid, packet, descriptors.flatten(), &mut self.files);
-            let Some(message) = message else { return false };
+            match packet::parse(self.token, connection, packet, descriptors.flatten(), &mut self.files) {
+                Some(Heard::Message(message)) => self.messages.push_back(message),
+                Some(Heard::Question(asked)) => self.questions.push(asked),
+                None => return false,
+            }
             connection.is_trusted = true;
-            self.messages.push_back(message);
         }
     }
 }

@@ -1,32 +1,54 @@
-//! From a packet and its descriptors to a message.
+//! From a packet and its descriptors to a message or a question.
 
 use std::os::fd::OwnedFd;
 
 use heaplapse_inspect::Obstacle;
 use heaplapse_shm::note::Note;
 
+use super::Connection;
 use super::files::Files;
+use super::question::{Asked, Reply};
 use crate::ids::{ImageKey, Pid};
 use crate::probes::procfs;
 use crate::protocol::segment::{Area, Segment};
 use crate::tree::arrival::{Arrival, Hello, Kind, Message};
 
+pub(super) enum Heard {
+    Message(Message),
+    Question(Asked),
+}
+
 /// `None` for a packet that does not open with the token, or makes no sense.
 pub(super) fn parse(
     token: u128,
+    from: &Connection,
+    packet: &[u8],
+    mut descriptors: impl Iterator<Item = OwnedFd>,
+    files: &mut Files,
+) -> Option<Heard> {
+    let (first, packet) = Note::decode(packet).ok()?;
+    if first != (Note::Token { low: token as u64, high: (token >> 64) as u64 }) {
+        return None;
+    }
+    let (Note::Question { waits }, mut rest) = Note::decode(packet).ok()? else {
+        return message(from.pid, packet, descriptors, files).map(Heard::Message);
+    };
+    let mut kept = Vec::new();
+    while let (Note::File { key }, after) = Note::decode(rest).ok()? {
+        kept.extend(descriptors.next().and_then(|file| Some((key, files.keep(key, file)?))));
+        rest = after;
+    }
+    let reply = if waits == 0 { Reply::default() } else { Reply::on(&from.socket) };
+    Some(Heard::Question(Asked { pid: from.pid, files: kept, note: rest.to_vec(), reply }))
+}
+
+fn message(
     sender: Pid,
-    mut packet: &[u8],
+    packet: &[u8],
     mut descriptors: impl Iterator<Item = OwnedFd>,
     files: &mut Files,
 ) -> Option<Message> {
-    let mut notes = std::iter::from_fn(|| {
-        let (note, rest) = Note::decode(packet).ok()?;
-        packet = rest;
-        Some(note)
-    });
-    if notes.next()? != (Note::Token { low: token as u64, high: (token >> 64) as u64 }) {
-        return None;
-    }
+    let mut notes = Note::all_in(packet);
     let arrival = |parent_pid, at_ns, command: &[u8], pidfd, kind| Arrival {
         pid: sender,
         parent_pid: Pid::new(parent_pid),
