@@ -155,3 +155,84 @@ fn debuginfod_names_frames_in_record_and_in_report() {
     let run = with_server(folder.command(HEAPLAPSE, &["report", "--json", RECORDING]), "second");
     assert_named(&Report::parse(&run.stdout));
 }
+
+/// The name and place in the first row of the text report's table of sites.
+fn top_site(folder: &Folder, flags: &[&str]) -> String {
+    let text = folder.heaplapse(&[&["report", RECORDING], flags].concat()).success().stdout;
+    let mut table = text.lines().skip_while(|line| !line.ends_with("  SITE"));
+    let column = table.next().unwrap_or_else(|| panic!("{text}")).len() - "SITE".len();
+    table.next().unwrap()[column..].to_owned()
+}
+
+#[test]
+fn rust_sites_are_named_after_the_users_crate_in_every_build() {
+    let folder = Folder::new();
+    let dependency = "cargo-home/registry/src/index-0/loud-case-1.2.3/src";
+    folder.sh(&format!("mkdir -p {dependency}"));
+    folder.write(
+        &format!("{dependency}/lib.rs"),
+        "#[inline(never)] pub fn louder(text: &str) -> String { text[1..].to_uppercase() + \"!\" }",
+    );
+    folder.write(
+        "app.rs",
+        "#[inline(never)] fn shout(text: &str) -> usize { std::hint::black_box(loud_case::louder(text)).len() }
+        fn main() { std::hint::black_box(shout(std::str::from_utf8(&[b'a'; 40_000]).unwrap())); }",
+    );
+    for flags in ["-C strip=debuginfo", "-C strip=debuginfo -C symbol-mangling-version=v0", "-g"] {
+        folder.sh(&format!(
+            "rustc -O {flags} --crate-type rlib --crate-name loud_case $PWD/{dependency}/lib.rs"
+        ));
+        folder.sh(&format!("rustc -O {flags} --edition 2021 --extern loud_case=libloud_case.rlib app.rs"));
+        folder.record(&["./app"]).0.success();
+        assert!(top_site(&folder, &[]).starts_with("app::shout "), "{flags}: {}", top_site(&folder, &[]));
+    }
+}
+
+#[test]
+fn an_openmp_region_has_the_name_of_its_function() {
+    let source = "#include <stdlib.h>
+        void *volatile sink;
+        __attribute__((noinline)) void fill(void) {
+            #pragma omp parallel num_threads(2)
+            { sink = malloc(100000); }
+        }
+        int main(void) { fill(); }";
+    let folder = Folder::new();
+    for (file, name) in [("app.c", "fill"), ("app.cpp", "fill()")] {
+        for debug in ["-g", "-g0"] {
+            folder.compile_with(file, source, &format!("-fopenmp {debug}"));
+            let (_, report) = folder.record(&["./app"]);
+            assert_eq!(report["sites"][0]["stack"][0]["function"], name, "{file} {debug}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn fortran_procedures_have_their_modules_names() {
+    let source = "module mesh
+          real, pointer :: cells(:)
+        contains
+          subroutine refine()
+            allocate(cells(300000))
+          end subroutine
+          subroutine smooth()
+            !$omp parallel num_threads(2)
+            allocate(cells(50000))
+            !$omp end parallel
+          end subroutine
+        end module
+        program solver
+          use mesh
+          call refine()
+          call smooth()
+        end program";
+    let folder = Folder::new();
+    folder.write("app.f90", source);
+    for debug in ["-g", "-g0"] {
+        folder.sh(&format!("gfortran -fopenmp {debug} -o app app.f90"));
+        let (_, report) = folder.record(&["./app"]);
+        let names = [0, 1].map(|site| report["sites"][site]["stack"][0]["function"].clone());
+        assert_eq!(names, ["mesh::refine", "mesh::smooth"], "{debug}");
+    }
+}

@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
+use crate::source_names::{fortran, outlined_from};
+
 /// A short symbol can expand exponentially, so a name is cut here.
 const MAX_NAME_BYTES: usize = 256 << 10;
 /// Above the demangler's default, which real template code exceeds.
@@ -21,13 +23,15 @@ pub(crate) fn is_mangled(name: &str) -> bool {
 
 /// `None` where the name is mangled and cannot be read.
 pub(crate) fn demangle(name: &str) -> Option<String> {
-    let name = without_clone_suffix(name);
+    let name = without_clone_suffix(outlined_from(name).unwrap_or(name));
     let mut out = Bounded::default();
     // Rust's legacy names are valid C++ names, so Rust goes first.
     let written = if let Some(rust) = rust_symbol(name) {
         write!(out, "{rust:#}")
     } else if name.starts_with("_Z") {
         write_cpp(name, &mut out)
+    } else if let Some(procedure) = fortran(name) {
+        out.write_str(&procedure)
     } else {
         // glibc calls its own functions through aliases with this prefix.
         out.write_str(name.strip_prefix("__GI_").unwrap_or(name))
@@ -59,7 +63,7 @@ fn write_cpp(name: &str, out: &mut Bounded) -> fmt::Result {
     symbol.structured_demangle(out, &if is_constructor_template { options.no_params() } else { options })
 }
 
-fn rust_symbol(name: &str) -> Option<rustc_demangle::Demangle<'_>> {
+pub(crate) fn rust_symbol(name: &str) -> Option<rustc_demangle::Demangle<'_>> {
     let is_rust = name.starts_with("_R") || name.starts_with("_ZN") && name.contains("17h");
     rustc_demangle::try_demangle(name).ok().filter(|_| is_rust)
 }
@@ -115,6 +119,17 @@ mod tests {
             ("_ZN3app5cache6insert17h0123456789abcdefE", "app::cache::insert"),
             ("_ZN3app4load17h0123456789abcdefE.llvm.4711", "app::load"),
             ("_ZN19_$LT$a..part..B$GT$2go17h0123456789abcdefE", "<a::part::B>::go"),
+            ("__mesh_MOD_refine_all", "mesh::refine_all"),
+            ("__mesh.io_MOD_load.constprop.0", "mesh::io::load"),
+            ("mesh_mp_refine_", "mesh::refine"),
+            ("_QMmeshFrefinePsplit", "mesh::refine::split"),
+            ("_QPsolve", "solve"),
+            ("_Queue_add", "_Queue_add"),
+            ("gf_mp_add", "gf_mp_add"),
+            ("__mesh_MOD_refine._omp_fn.2", "mesh::refine"),
+            ("_Z5solvei._omp_fn.0.cold", "solve(int)"),
+            ("solve.omp_outlined_debug__", "solve"),
+            (".omp_outlined..3", ".omp_outlined..3"),
             ("_RNvNtCs1234_3app5cache6insert", "app::cache::insert"),
         ] {
             assert_eq!(demangle_or_keep(mangled), plain);

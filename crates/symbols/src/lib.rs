@@ -3,6 +3,7 @@
 //! Everything is read on demand and with `pread`: naming a few frames of a huge module costs
 //! little, and a file that is truncated meanwhile gives an error where a mapping would give SIGBUS.
 
+mod crates;
 mod debuginfod;
 mod demangle;
 mod dwarf;
@@ -11,6 +12,7 @@ mod module;
 mod root;
 mod search;
 mod section;
+mod source_names;
 mod table;
 
 pub use debuginfod::Debuginfod;

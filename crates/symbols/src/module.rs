@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use heaplapse_format::{Module, Symbol, Warning, WarningKind};
 
-use crate::demangle::{demangle, demangle_or_keep, is_mangled};
+use crate::crates::Crates;
+use crate::demangle::{demangle, demangle_or_keep, is_mangled, rust_symbol};
 use crate::dwarf::{Dwarf, Name};
 use crate::elf::Elf;
 use crate::root::Root;
@@ -28,6 +29,8 @@ pub struct ModuleSymbols {
     /// Looked for at the first address: most modules are in no stack.
     debug: Option<DebugFiles>,
     dwarf: Option<Dwarf>,
+    /// Read at the first Rust function that has no source file.
+    crates: Option<Crates>,
 }
 
 struct DebugFiles {
@@ -44,7 +47,7 @@ impl ModuleSymbols {
             if is_same_build { Ok(file) } else { Err("its file is now another build") }
         });
         let tables = file.iter().filter_map(Table::read).collect();
-        Self { module, file, tables, root: None, debug: None, dwarf: None }
+        Self { module, file, tables, root: None, debug: None, dwarf: None, crates: None }
     }
 
     /// Where the program's own files are, for debug files that are yet to be looked for.
@@ -136,10 +139,19 @@ impl ModuleSymbols {
             .collect();
         let (name, file, line) = outermost.map_or((None, None, None), |it| (it.name, it.file, it.line));
         let function = self.function(address, name);
+        let file = file.or_else(|| self.crate_folder(address, function.as_deref()?));
         if function.is_some() || file.is_some() || !symbols.is_empty() {
             symbols.push(Symbol { function, file, line });
         }
         symbols
+    }
+
+    /// Stands for the source file of a dependency's function, and so tells it from the program's own.
+    fn crate_folder(&mut self, address: u64, function: &str) -> Option<String> {
+        rust_symbol(&self.tables.iter().find_map(|table| table.name(address))?)?;
+        let file = self.file.as_ref().ok()?;
+        let crates = self.crates.get_or_insert_with(|| Crates::read(file).unwrap_or_default());
+        crates.folder_of(function).map(String::from)
     }
 
     /// The table's name wins where it is fuller (C++) or the public one (`fopen`, not `_IO_new_fopen`).

@@ -60,6 +60,9 @@ pub(super) fn join(subject: &Subject, mut findings: Vec<Finding>) -> Vec<Finding
 struct Line<'a> {
     evidence: &'a Evidence,
     frame: Option<Frame<'a>>,
+    /// The same, unless that is a library's: then the user's frame that led there.
+    own: Option<Frame<'a>>,
+    /// That of `own`.
     caller: Option<Frame<'a>>,
 }
 
@@ -68,12 +71,12 @@ impl<'a> Line<'a> {
         let evidence = finding.evidence.as_deref()?;
         let (recording, stack) = (subject.recording, evidence.stacks[0]);
         let frame = recording.site_frame(stack, subject.folding);
-        Some(Self { evidence, frame, caller: recording.callers(stack, frame, subject.folding).next() })
+        let own = subject.own_caller(stack).or(frame);
+        Some(Self { evidence, frame, own, caller: recording.callers(stack, own, subject.folding).next() })
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let name = |frame: Frame<'a>| (frame.name(), frame.file, frame.line);
-        self.frame.map(name) == other.frame.map(name)
+        is_one_line(self.frame, other.frame)
     }
 
     fn shares_cause_with(&self, other: &Self) -> bool {
@@ -84,16 +87,22 @@ impl<'a> Line<'a> {
         }
         // Everything is called from `main`, and near the rest in a small program.
         let calls = |outer: &Self, inner: &Self| {
-            is_near(outer.frame, inner.caller) && !outer.frame.is_some_and(|frame| is_entry(&frame))
+            is_near(outer.own, inner.caller) && !outer.own.is_some_and(|frame| is_entry(&frame))
         };
-        let is_close = is_near(self.frame, other.frame) || calls(self, other) || calls(other, self);
-        is_close && alone(self) == alone(other) && are_in_step(self.evidence, other.evidence)
+        let is_close = is_near(self.own, other.own) || calls(self, other) || calls(other, self);
+        alone(self) == alone(other)
+            && (is_one_line(self.own, other.own) || is_close && are_in_step(self.evidence, other.evidence))
     }
 
     fn bytes(&self) -> u64 {
         let Evidence { gain, left, .. } = self.evidence;
         gain.as_ref().map_or(left.unwrap_or_default().leaked_bytes, |gain| gain.bytes)
     }
+}
+
+fn is_one_line<'a>(a: Option<Frame<'a>>, b: Option<Frame<'a>>) -> bool {
+    let name = |frame: Frame<'a>| (frame.name(), frame.file, frame.line);
+    a.map(name) == b.map(name)
 }
 
 fn is_near(a: Option<Frame>, b: Option<Frame>) -> bool {
@@ -157,8 +166,9 @@ fn together(subject: &Subject, kind: Kind, members: &[&Line]) -> Finding {
 
 fn shares(lines: &[&Line]) -> String {
     let share = |line: &&Line| {
-        let place = line.frame.map(|frame| frame.place()).unwrap_or_default();
-        format!("{} at {place}", units::size(line.bytes()))
+        let place =
+            line.frame.map(|frame| if frame.line.is_some() { frame.place() } else { frame.short_name() });
+        format!("{} at {}", units::size(line.bytes()), place.unwrap_or_default())
     };
     let mut listed: Vec<String> = lines.iter().take(LINES_LISTED).map(share).collect();
     if lines.len() > LINES_LISTED {

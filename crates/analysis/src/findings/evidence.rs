@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use heaplapse_format::StackId;
 
-use super::subject::{Culprit, Subject};
+use super::subject::{Culprit, Subject, frame_name};
 use super::{Finding, Kind, percent, rate};
 use crate::{Counters, units};
 
@@ -74,7 +74,11 @@ impl Evidence {
             who += &format!(" and {}", units::counted(self.more_lines, "more line", "more lines"));
         }
         who += &subject.process_phrase(self.culprit);
-        match &self.caller {
+        match subject
+            .own_caller(self.stacks[0])
+            .map(|frame| frame_name(&frame))
+            .or_else(|| self.caller.clone())
+        {
             Some(caller) => format!("{}, called from {caller},", who.trim_end_matches(',')),
             None => who,
         }

@@ -3,6 +3,7 @@
 
 use heaplapse_format::{LocationId, StackId};
 
+use crate::naming::folding::Rank;
 use crate::naming::installed;
 use crate::naming::python::{self, Source};
 use crate::{Folding, Frame, Recording, text};
@@ -87,9 +88,6 @@ const START_UP: &[&str] = &[
     "JNI_CreateJavaVM",
     "gtk_init",
 ];
-
-/// How the sources of a distribution's packages are named in their debug files.
-const PACKAGE_SOURCES: &[&str] = &["./", "../", "/usr/src/debug/", "/build/", "/builddir/"];
 
 /// Least telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -309,8 +307,10 @@ impl Role {
         Self {
             origin: match python {
                 Some(Source::Script | Source::Snippet) => Some(Origin::Script),
+                Some(_) if folding.is_claimed(frame) => Some(Origin::Script),
                 Some(_) => Some(Origin::Installed),
-                None => (!in_keeper && !folding.folds(frame)).then(|| origin_of(frame)),
+                None if in_keeper => None,
+                None => origin_of(frame, folding),
             },
             in_keeper,
             in_loader: module.starts_with("ld-linux") || module.starts_with("ld-2"),
@@ -330,14 +330,21 @@ impl Role {
     }
 }
 
-fn origin_of(frame: &Frame) -> Origin {
-    let Some(module) = frame.module else { return Origin::Installed };
-    let is_packaged =
-        frame.file.is_some_and(|file| PACKAGE_SOURCES.iter().any(|start| file.starts_with(start)));
-    match (installed::is_installed(&module.path), frame.line.is_some()) {
-        _ if installed::is_part_of_interpreter(&module.path) => Origin::Installed,
-        (true, has_line) if !has_line || is_packaged => Origin::Installed,
-        (false, true) => Origin::Own,
-        _ => Origin::Likely,
+/// `None` for a frame that folds, unless it is a dependency's: that may have the user's code inlined into it.
+fn origin_of(frame: &Frame, folding: &Folding) -> Option<Origin> {
+    let rank = folding.rank_by_rules(frame);
+    if rank > Rank::Allocator && folding.is_claimed(frame) {
+        return Some(Origin::Own);
+    }
+    let is_installed = |path| matches!(installed::evidence(path, None), installed::Evidence::Installed);
+    match rank {
+        _ if rank < Rank::Dependency => None,
+        _ if frame.module.is_none() => Some(Origin::Installed),
+        Rank::Dependency if frame.module.is_some_and(|module| is_installed(&module.path)) => {
+            Some(Origin::Installed)
+        }
+        Rank::Installed => Some(Origin::Installed),
+        Rank::User => Some(Origin::Own),
+        _ => Some(Origin::Likely),
     }
 }

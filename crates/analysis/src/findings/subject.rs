@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Suppressions;
 use super::origin::{LibraryCall, Origin, Origins};
+use crate::naming::folding::Rank;
 use crate::{
     Counters, Folding, Frame, Group, Memory, Point, ProcessActivity, Recording, Result, Scope, Site, Usage,
     text,
@@ -251,6 +252,16 @@ impl<'a> Subject<'a> {
         self.recording.callers(stack, frame, self.folding).next().map(|caller| frame_name(&caller))
     }
 
+    /// Where the site is named after an installed library's function: the user's frame that led there.
+    pub(super) fn own_caller(&self, stack: StackId) -> Option<Frame<'a>> {
+        let frame = self.recording.site_frame(stack, self.folding);
+        if self.folding.rank(&frame?) != Rank::Installed {
+            return None;
+        }
+        let mut callers = self.recording.callers(stack, frame, self.folding);
+        callers.find(|caller| self.folding.rank(caller) > Rank::Installed)
+    }
+
     /// ` in rank 2 (solver, pid 4242)` or `, mostly in solver (pid 4242),`, to follow a site's name, or nothing.
     pub(super) fn process_phrase(&self, culprit: Option<Culprit>) -> String {
         let Some(Culprit { id, has_all }) = culprit else { return String::new() };
@@ -315,7 +326,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn frame_name(frame: &Frame) -> String {
+pub(super) fn frame_name(frame: &Frame) -> String {
     let name = frame.short_name();
     let name = text::shorten(&name, 80);
     match frame.place() {

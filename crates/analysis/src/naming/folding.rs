@@ -1,12 +1,13 @@
-//! Names a site after the user's own code, by folding away allocators, wrappers, containers and runtimes.
+//! Names a site after the user's own code, by folding away allocators, wrappers, runtimes and dependencies.
 
 use std::sync::LazyLock;
 
 use heaplapse_format::{Location, LocationId, StackId};
 use regex::Regex;
 
-use super::installed;
 use super::python::Source;
+use super::short_name::without_arguments;
+use super::{dependencies, installed};
 use crate::memos::lock;
 use crate::{Frame, Recording, text};
 
@@ -34,28 +35,6 @@ const ALLOCATORS: &str = "\
     uv__malloc uv__calloc uv__realloc* os::malloc os::realloc AllocateHeap ReallocateHeap \
     llvm::safe_malloc llvm::safe_calloc llvm::safe_realloc llvm::allocate_buffer moz_xmalloc moz_xcalloc moz_xrealloc";
 
-const LIBRARY_NAMESPACES: &[&str] = &[
-    "std::",
-    "__gnu_cxx::",
-    "__cxxabiv1::",
-    "__cxa_",
-    "__rust_try",
-    "core::",
-    "alloc::",
-    "hashbrown::",
-    "smallvec::",
-    "indexmap::",
-    "absl::container_internal::",
-    "boost::container::",
-    "boost::unordered::",
-    "llvm::SmallVector",
-    "QArrayData::",
-    "__libc_",
-    "__GI_",
-    "_IO_",
-    "_dl_",
-];
-const LIBRARY_FOLDERS: &[&str] = &["/include/c++/", "/rustc/", "/rust/deps/", "/lib/rustlib/src/"];
 const LIBRARY_MODULES: &[&str] = &[
     "libc.so",
     "libc-2",
@@ -67,6 +46,9 @@ const LIBRARY_MODULES: &[&str] = &[
     "libstdc++",
     "libc++",
     "libgcc_s",
+    "libgfortran",
+    "libgomp",
+    "libomp.so",
     "libstd-",
     "libjemalloc",
     "libmimalloc",
@@ -80,8 +62,12 @@ pub(crate) enum Rank {
     Startup,
     Allocator,
     Library,
-    /// Native code that is installed, or has no source lines. It is as good as the user's, except in a Python stack.
-    Foreign,
+    /// Somebody else's code that was compiled with the user's.
+    Dependency,
+    /// Installed native code. It names a site where it is the innermost code and has a name, or the user's has no part.
+    Installed,
+    /// Native code that may be the user's. It is as good as that, except in a Python stack.
+    Unproven,
     PythonLibrary,
     PythonPackage,
     PythonSnippet,
@@ -90,26 +76,73 @@ pub(crate) enum Rank {
 
 impl Rank {
     fn in_stack(self, has_python: bool) -> Self {
-        if self == Self::Foreign && !has_python { Self::User } else { self }
+        if self == Self::Unproven && !has_python { Self::User } else { self }
     }
 }
 
-/// Which frames fold away: the built-in ones, and functions that match any of the user's patterns.
+/// Which frames fold away: the built-in ones, and what the user's patterns say.
 #[derive(Clone, Debug, Default)]
 pub struct Folding {
     wrappers: Vec<Regex>,
+    own: Vec<Regex>,
+    unfolds_dependencies: bool,
+}
+
+impl PartialEq for Folding {
+    fn eq(&self, other: &Self) -> bool {
+        let same = |a: &[Regex], b: &[Regex]| a.iter().map(Regex::as_str).eq(b.iter().map(Regex::as_str));
+        same(&self.wrappers, &other.wrappers)
+            && same(&self.own, &other.own)
+            && self.unfolds_dependencies == other.unfolds_dependencies
+    }
 }
 
 impl Folding {
     pub fn new(wrappers: Vec<Regex>) -> Self {
-        Self { wrappers }
+        Self { wrappers, ..Self::default() }
+    }
+
+    /// Code whose function, source file or module matches is the user's. Other code then folds, unless its source
+    /// lines show it to be the user's too.
+    pub fn with_own(self, own: Vec<Regex>) -> Self {
+        Self { own, ..self }
+    }
+
+    /// Lets dependencies, Python's packages and installed libraries name sites. Standard libraries still fold.
+    pub fn with_dependencies_unfolded(self, unfolds_dependencies: bool) -> Self {
+        Self { unfolds_dependencies, ..self }
     }
 
     pub fn folds(&self, frame: &Frame) -> bool {
-        !matches!(self.rank(frame), Rank::Foreign | Rank::PythonSnippet | Rank::User)
+        !matches!(self.rank(frame), Rank::Installed | Rank::Unproven | Rank::PythonSnippet | Rank::User)
+    }
+
+    /// Whether the user has said that the frame is theirs.
+    pub(crate) fn is_claimed(&self, frame: &Frame) -> bool {
+        self.own.iter().any(|own| {
+            // A type argument of the user's does not make a container theirs, and nor does the module that it is in.
+            frame.function.is_some_and(|function| own.is_match(&without_arguments(function)))
+                || frame.file.is_some_and(|file| own.is_match(file))
+                || frame.module.is_some_and(|module| own.is_match(text::file_name(&module.path)))
+                    && self.rank_by_rules(frame) >= Rank::Installed
+        })
     }
 
     pub(crate) fn rank(&self, frame: &Frame) -> Rank {
+        match self.rank_by_rules(frame) {
+            rank @ (Rank::Startup | Rank::Allocator) => rank,
+            _ if self.is_claimed(frame) => Rank::User,
+            Rank::Dependency | Rank::Installed | Rank::Unproven if self.unfolds_dependencies => {
+                Rank::Unproven
+            }
+            Rank::PythonPackage if self.unfolds_dependencies => Rank::User,
+            Rank::Installed | Rank::Unproven if !self.own.is_empty() => Rank::Dependency,
+            rank => rank,
+        }
+    }
+
+    /// Before the user's word on whose code it is.
+    pub(crate) fn rank_by_rules(&self, frame: &Frame) -> Rank {
         let (name, short) = (frame.name(), frame.short_name());
         let module = frame.module.map_or("", |module| text::file_name(&module.path));
         let is_wrapper = || self.wrappers.iter().any(|re| re.is_match(&name) || re.is_match(&short));
@@ -126,29 +159,81 @@ impl Folding {
             Rank::Startup
         } else if is_allocator(&short) || is_wrapper() {
             Rank::Allocator
-        } else if LIBRARY_NAMESPACES.iter().any(|prefix| short.starts_with(prefix))
-            || frame.file.is_some_and(|file| LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder)))
+        } else if dependencies::is_standard(frame, &short)
             || LIBRARY_MODULES.iter().any(|prefix| module.starts_with(prefix))
         {
             Rank::Library
-        } else if is_own_native(frame) {
-            Rank::User
+        } else if frame.module.is_some() && dependencies::is_dependency(frame, &short) {
+            Rank::Dependency
         } else {
-            Rank::Foreign
+            rank_by_module(frame)
         }
     }
 }
 
-fn is_own_native(frame: &Frame) -> bool {
-    let is_installed = |path| installed::is_installed(path) || installed::is_part_of_interpreter(path);
-    frame.line.is_some() && frame.module.is_some_and(|module| !is_installed(&module.path))
+fn rank_by_module(frame: &Frame) -> Rank {
+    let Some(module) = frame.module else {
+        // Generated code that has a name is from a script or a class.
+        return if frame.function.is_some() { Rank::Unproven } else { Rank::Installed };
+    };
+    match installed::evidence(&module.path, frame.file.filter(|_| frame.line.is_some())) {
+        installed::Evidence::Installed => Rank::Installed,
+        installed::Evidence::Mixed => Rank::Unproven,
+        installed::Evidence::Own => Rank::User,
+    }
 }
 
 /// For the folding that was last used, each location's most telling frame, as far as it was asked for.
 #[derive(Default)]
 pub(crate) struct Ranks {
-    wrappers: Vec<String>,
-    best: Vec<Option<(Rank, u16)>>,
+    folding: Folding,
+    best: Vec<Option<Best>>,
+}
+
+#[derive(Clone, Copy)]
+struct Best {
+    rank: Rank,
+    /// Among the location's frames.
+    at: u16,
+    has_name: bool,
+    /// Whether no caller of the location can name a site.
+    is_base: bool,
+}
+
+impl Best {
+    fn at(recording: &Recording, id: LocationId, folding: &Folding) -> Self {
+        let is_base = recording.frames_at(id).any(|frame| dependencies::is_base_of_rust(&frame));
+        let ranked = recording.frames_at(id).zip(0..).map(|(frame, at)| {
+            let rank = folding.rank(&frame);
+            (rank.in_stack(false), Self { rank, at, has_name: frame.function.is_some(), is_base })
+        });
+        let none = Self { rank: Rank::Startup, at: 0, has_name: false, is_base };
+        first_highest(ranked).map_or(none, |(_, best)| best)
+    }
+}
+
+/// The place of a stack's [`Recording::site_frame`].
+fn best_place(
+    recording: &Recording,
+    stack: StackId,
+    mut best_at: impl FnMut(LocationId) -> Best,
+) -> Option<Place> {
+    let has_python = recording.has_python_in(stack);
+    let mut highest: Option<(Rank, Place)> = None;
+    for id in recording.locations_of(stack) {
+        let best = best_at(id);
+        let rank = best.rank.in_stack(has_python);
+        if highest.is_none_or(|(highest, _)| rank > highest) {
+            highest = Some((rank, (id, best.at)));
+            if rank == Rank::User || rank == Rank::Installed && best.has_name && !has_python {
+                break;
+            }
+        }
+        if best.is_base {
+            break;
+        }
+    }
+    highest.map(|(_, place)| place)
 }
 
 /// The first of those that tell the most.
@@ -192,9 +277,8 @@ pub(crate) type Place = (LocationId, u16);
 
 impl Ranks {
     fn suited_to(&mut self, recording: &Recording, folding: &Folding) -> &mut Self {
-        let wrappers = folding.wrappers.iter().map(Regex::as_str);
-        if self.best.is_empty() || !self.wrappers.iter().eq(wrappers.clone()) {
-            self.wrappers = wrappers.map(String::from).collect();
+        if self.best.is_empty() || self.folding != *folding {
+            self.folding = folding.clone();
             self.best = vec![None; recording.defined.locations.len()];
         }
         self
@@ -202,33 +286,20 @@ impl Ranks {
 
     /// The place of a stack's [`Recording::site_frame`].
     pub(crate) fn best(&mut self, recording: &Recording, stack: StackId, folding: &Folding) -> Option<Place> {
-        let has_python = recording.has_python_in(stack);
-        let ranked = recording.locations_of(stack).filter_map(|id| {
-            let best = &mut self.best[id.index()];
-            if best.is_none() {
-                let ranks = recording.frames_at(id).map(|frame| folding.rank(&frame)).zip(0..);
-                *best = first_highest(ranks.map(|(rank, at)| (rank.in_stack(false), (rank, at))))
-                    .map(|(_, it)| it);
-            }
-            best.map(|(rank, at)| (rank.in_stack(has_python), (id, at)))
-        });
-        first_highest(ranked).map(|(_, place)| place)
+        best_place(recording, stack, |id| {
+            *self.best[id.index()].get_or_insert_with(|| Best::at(recording, id, folding))
+        })
     }
 }
 
 impl Recording {
     /// The frame that a site is named after: the innermost that does not fold, or else the most telling.
-    /// In a Python stack, native code names a site only if it is the user's own.
+    /// An address in installed code gives way to the user's code. In a Python stack, native code names a site only if it is the user's own.
     pub fn site_frame(&self, stack: StackId, folding: &Folding) -> Option<Frame<'_>> {
         match self.memos.answers.get::<Ranks>().try_lock() {
             Ok(mut ranks) => self.frame_in(ranks.suited_to(self, folding).best(self, stack, folding)?),
             // Another thread is naming many sites, and whoever draws one must not wait for that.
-            Err(_) => {
-                let has_python = self.has_python_in(stack);
-                let ranked =
-                    self.frames(stack).map(|frame| (folding.rank(&frame).in_stack(has_python), frame));
-                first_highest(ranked).map(|(_, frame)| frame)
-            }
+            Err(_) => self.frame_in(best_place(self, stack, |id| Best::at(self, id, folding))?),
         }
     }
 

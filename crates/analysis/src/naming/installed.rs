@@ -27,12 +27,36 @@ const INTERPRETERS: &[&str] =
 /// What may follow the version in an interpreter's name, as in `python3.13t` and `libpypy3-c.so`.
 const BUILD_TAGS: &[&str] = &["", "d", "m", "t", "dm", "td", "-c", "-dbg"];
 
+/// How the sources of a distribution's packages are named in their debug files.
+const PACKAGE_SOURCES: &[&str] = &["./", "../", "/usr/src/debug/", "/build/", "/builddir/"];
+
+/// What a frame's module and source say about whose code it is.
+pub(crate) enum Evidence {
+    Installed,
+    /// It either has source lines or lies outside the system's folders.
+    Mixed,
+    Own,
+}
+
+/// `source` is the file of a frame that has a line.
+pub(crate) fn evidence(module: &str, source: Option<&str>) -> Evidence {
+    match (is_installed(module), source) {
+        _ if is_part_of_interpreter(module) => Evidence::Installed,
+        (true, None) => Evidence::Installed,
+        (true, Some(file)) if PACKAGE_SOURCES.iter().any(|start| file.starts_with(start)) => {
+            Evidence::Installed
+        }
+        (false, Some(_)) => Evidence::Own,
+        _ => Evidence::Mixed,
+    }
+}
+
 pub(crate) fn is_installed(path: &str) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
         || path.rsplit('/').skip(1).any(is_package_folder)
 }
 
-pub(crate) fn is_part_of_interpreter(path: &str) -> bool {
+fn is_part_of_interpreter(path: &str) -> bool {
     is_interpreter(text::file_name(path))
         || ["/lib-dynload/", "/libffi", "/jvm/"].iter().any(|part| path.contains(part))
 }

@@ -2,12 +2,13 @@
 //!
 //! A *location* is one return address. It has a *frame* for its function and one for each call that was inlined
 //! there (`frames`). A site is named after the innermost frame of the user's own code: allocators, wrappers and
-//! containers *fold* away (`folding`). `installed` and `python` tell whose code a frame is. `short_name` trims a
-//! C++ or Rust name to what a person would say.
+//! libraries *fold* away (`folding`). `installed`, `dependencies` and `python` tell whose code a frame is.
+//! `short_name` trims a C++ or Rust name to what a person would say.
 //!
 //! Nothing here reads an interval, so nothing here can fail.
 
 pub(crate) mod call_tree;
+pub(crate) mod dependencies;
 pub(crate) mod folding;
 pub(crate) mod frames;
 pub(crate) mod installed;

@@ -10,6 +10,7 @@ use gimli::{DebuggingInformationEntry, DwAt, Reader, UnitOffset};
 use super::units::{Unit, Units};
 use crate::demangle::{bounded, demangle, demangle_or_keep, is_mangled};
 use crate::section::Section;
+use crate::source_names::outlined_from;
 
 /// How many references and scopes are followed for one name. Damaged entries may form a cycle.
 const MAX_STEPS: u32 = 64;
@@ -83,6 +84,8 @@ fn name(units: &Units, unit: &Rc<Unit>, offset: UnitOffset, steps: &mut u32) -> 
     };
     let scopes = unit.scopes.get_or_init(|| Scopes::read(unit).unwrap_or(Scopes(Vec::new())));
     let text = match scopes.parent(offset).and_then(|parent| name(units, unit, parent, steps)) {
+        // gcc describes an OpenMP region as a function within its own.
+        Some(scope) if outlined_from(&own).is_some() => return Some(scope),
         Some(scope) if own.starts_with("operator()") && scope.text.ends_with("{unnamed type}") => {
             bounded(&format!("{}{{lambda}}::{own}", scope.text.trim_end_matches("{unnamed type}")))
         }
