@@ -226,6 +226,8 @@ fn gaps(args: &Args, format: Format, recording: &Recording, scope: &Scope) -> Ve
         }
         _ => None,
     };
-    let warnings = recording.warnings().into_iter().map(|warning| warning.message);
+    // The export has just asked for it, and has said so if it can't be read.
+    let heap = recording.usage(scope, Memory::Heap).unwrap_or_default();
+    let warnings = recording.brief_warnings(&heap).into_iter().map(|warning| warning.message);
     recording.why_empty(scope).into_iter().chain(left_out.map(String::from)).chain(warnings).collect()
 }

@@ -296,7 +296,7 @@ fn notes(runs: Sides<&Run>) -> Vec<String> {
         if let Some(reason) = run.recording.why_empty(run.scope) {
             note(&format!("is empty here: {reason}."));
         }
-        let mut warnings = run.recording.warnings();
+        let mut warnings = run.recording.brief_warnings(&run.usage);
         warnings.sort_by(|a, b| a.kind.cmp(&b.kind));
         for alike in warnings.chunk_by(|a, b| a.kind == b.kind) {
             let more = if alike.len() > 1 {

@@ -18,9 +18,11 @@
 //! | `marks` | Which moments were named? |
 //! | `workers` | How do a job's ranks or tasks compare? |
 //! | `figures` | What is a metric's value for this scope, process or site? |
+//! | `brief_warnings` | Which warnings should a person be shown? |
 //! | `gaps` | What was not seen, and why does a scope hold nothing? |
 
 pub(crate) mod activity;
+mod brief_warnings;
 mod figures;
 pub(crate) mod functions;
 mod gaps;

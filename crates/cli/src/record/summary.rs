@@ -1,13 +1,22 @@
 //! The few lines with which `record` ends.
 
 use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
-use heaplapse_analysis::{Folding, Memory, Recording, Scope, text, units};
+use heaplapse_analysis::findings::{Finding, Suppressions, by_cause};
+use heaplapse_analysis::{Folding, Memory, Recording, Scope, Usage, text, units};
 use heaplapse_format::WarningKind;
 
 use crate::failure::say;
 
+const MAX_FINDINGS: usize = 3;
 const MAX_WARNINGS: usize = 5;
+
+/// The findings of a smaller file take a few milliseconds, and are always waited for.
+const SMALL_BYTES: u64 = 64 << 10;
+const PATIENCE: Duration = Duration::from_millis(100);
 
 fn size_of_file(path: &Path) -> Option<u64> {
     path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())
@@ -21,54 +30,79 @@ pub(super) fn read_ahead(path: &Path) -> Option<Recording> {
 
 /// Reads the file back, so that these numbers are the ones that every other command shows.
 pub(super) fn print(path: &Path, ahead: Option<Recording>) {
+    let folding = &Folding::default();
     let Some(size) = size_of_file(path) else { return };
     let refreshed = ahead.and_then(|mut recording| recording.refresh().ok().map(|_| recording));
-    let Some(recording) = refreshed.or_else(|| Recording::open(path).ok()) else { return };
-    if let Ok(usage) = recording.usage(&Scope::default(), Memory::Heap)
-        && usage.seen
-    {
-        let (totals, processes) = (usage.totals, recording.processes().len());
-        say(&format!(
-            "peak {} at {}, {} allocation{}, {} live at the end{}",
-            units::size(totals.peak_bytes),
-            units::time(usage.peak_ns),
-            units::count(totals.allocations),
-            if totals.allocations == 1 { "" } else { "s" },
-            units::size(totals.leaked_bytes),
-            if processes > 1 {
-                format!(", {} processes", units::exact(processes as u64))
-            } else {
-                String::new()
-            },
-        ));
-        let holders = &usage.sites[..usage.sites.partition_point(|site| site.counters.peak_bytes > 0)];
-        let groups = recording.group_sites(holders, &Folding::default());
-        if let Some(top) = groups.iter().rev().max_by_key(|group| group.counters.peak_bytes)
-            && let Some(frame) = top.frame
-        {
-            let name = format!("{}  {}", text::shorten(&frame.short_name(), 60), frame.place());
-            say(&format!(
-                "top site {}, {} at the peak",
-                name.trim_end(),
-                units::size(top.counters.peak_bytes)
-            ));
-        }
-    }
-    // Nearly every program uses some stripped library, which must not bury the other warnings.
-    let (nameless, others): (Vec<_>, Vec<_>) =
-        recording.warnings().into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
-    others.iter().take(MAX_WARNINGS).for_each(|warning| say(&format!("warning: {}", warning.message)));
-    if others.len() > MAX_WARNINGS {
-        say(&format!("{} more warnings are in the report", others.len() - MAX_WARNINGS));
-    }
-    match &nameless[..] {
-        [] => {}
-        [only] => say(&format!("warning: {}", only.message)),
-        many => say(&format!(
-            "warning: some frames in {} modules have no name. The report lists them. Install their debug packages, or use --debug-dir or DEBUGINFOD_URLS",
-            many.len()
-        )),
-    }
+    let Some(recording) = refreshed.or_else(|| Recording::open(path).ok()).map(Arc::new) else { return };
+    let usage = recording.usage(&Scope::default(), Memory::Heap).unwrap_or_default();
+    let totals = totals(&recording, &usage, folding);
     let file = text::command_line(&[path.display().to_string()]);
+
+    match findings(&recording, folding, size) {
+        Some(findings) => {
+            for finding in findings.iter().take(MAX_FINDINGS) {
+                say(&format!("{}: {}", finding.kind.name(), finding.message));
+            }
+            say_rest(findings.len().saturating_sub(MAX_FINDINGS), "finding is", "findings are");
+        }
+        None => say(&format!("the findings take longer. See them with: heaplapse report {file}")),
+    }
+    totals.iter().for_each(|line| say(line));
+    // Nearly every program uses some stripped library, which must not push another warning out.
+    let (nameless, others): (Vec<_>, Vec<_>) =
+        recording.brief_warnings(&usage).into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
+    others.iter().take(MAX_WARNINGS).for_each(|warning| say(&format!("warning: {}", warning.message)));
+    say_rest(others.len().saturating_sub(MAX_WARNINGS), "warning is", "warnings are");
+    nameless.iter().for_each(|warning| say(&format!("warning: {}", warning.message)));
     say(&format!("wrote {}. Open it with: heaplapse view {file}", units::size(size)));
+}
+
+fn say_rest(count: usize, one: &str, many: &str) {
+    if count > 0 {
+        say(&format!("{count} more {} in the report", if count == 1 { one } else { many }));
+    }
+}
+
+/// `None` if they would keep the user waiting. The search then ends with the process.
+fn findings(recording: &Arc<Recording>, folding: &Folding, file_bytes: u64) -> Option<Vec<Finding>> {
+    let (recording, folding) = (Arc::clone(recording), folding.clone());
+    let find = move || {
+        let found = recording.findings(&Scope::default(), &folding, &Suppressions::default());
+        found.ok().map(|findings| by_cause(&findings))
+    };
+    if file_bytes <= SMALL_BYTES {
+        return find();
+    }
+    let (done, found) = mpsc::channel();
+    thread::Builder::new().spawn(move || done.send(find()).is_ok()).ok()?;
+    found.recv_timeout(PATIENCE).ok()?
+}
+
+fn totals(recording: &Recording, usage: &Usage, folding: &Folding) -> Vec<String> {
+    if !usage.seen {
+        return Vec::new();
+    }
+    let (totals, processes) = (usage.totals, recording.processes().len());
+    let mut lines = vec![format!(
+        "peak {} at {}, {} allocation{}, {} live at the end{}",
+        units::size(totals.peak_bytes),
+        units::time(usage.peak_ns),
+        units::count(totals.allocations),
+        if totals.allocations == 1 { "" } else { "s" },
+        units::size(totals.leaked_bytes),
+        if processes > 1 { format!(", {} processes", units::exact(processes as u64)) } else { String::new() },
+    )];
+    let holders = &usage.sites[..usage.sites.partition_point(|site| site.counters.peak_bytes > 0)];
+    let groups = recording.group_sites(holders, folding);
+    if let Some(top) = groups.iter().rev().max_by_key(|group| group.counters.peak_bytes)
+        && let Some(frame) = top.frame
+    {
+        let name = format!("{}  {}", text::shorten(&frame.short_name(), 60), frame.place());
+        lines.push(format!(
+            "top site {}, {} at the peak",
+            name.trim_end(),
+            units::size(top.counters.peak_bytes)
+        ));
+    }
+    lines
 }

@@ -90,7 +90,8 @@ impl<'a> Report<'a> {
         let (heap, mapped) = (usage(Memory::Heap)?, usage(Memory::Mapped)?);
         let (activity, histogram) = (recording.lean_activity(scope)?, recording.histogram(scope)?);
         let workers = recording.workers(scope)?;
-        let mut warnings = recording.warnings();
+        let is_brief = !args.json && !args.full;
+        let mut warnings = if is_brief { recording.brief_warnings(&heap) } else { recording.warnings() };
         warnings.extend(recording.scope_warning(scope, &histogram));
         let findings = recording.findings(scope, &args.fold.folding(), suppressions)?;
         let functions = args.functions.then(|| Functions::new(args, recording, &heap)).transpose()?;

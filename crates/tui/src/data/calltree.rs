@@ -83,16 +83,12 @@ impl Shape {
                 path.extend_from_slice(known.entry((recording, location)).or_insert_with(add));
             }
             if !layout.whole {
-                // Under Python, a package's native code does not fold by itself, but names no site either.
-                if recording.has_python() {
-                    let site_frame = recording.site_frame(stack, folding);
-                    path.drain(
-                        ..recording.frames(stack).position(|frame| Some(frame) == site_frame).unwrap_or(0),
-                    );
-                }
-                shape.fold(&mut path, || {
-                    recording.site_frame(stack, folding).map(|frame| frame.name().into())
-                });
+                // Installed native code does not fold by itself, but may give way to the user's.
+                let site_frame = recording.site_frame(stack, folding);
+                path.drain(
+                    ..recording.frames(stack).position(|frame| Some(frame) == site_frame).unwrap_or(0),
+                );
+                shape.fold(&mut path, || site_frame.map(|frame| frame.name().into()));
             }
             if !layout.bottom_up {
                 path.reverse();

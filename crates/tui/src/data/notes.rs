@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use heaplapse_analysis::Memory;
 use heaplapse_analysis::findings::{Finding, by_cause};
-use heaplapse_format::WarningKind;
 
 use super::{Answer, Data, News, Query};
 use crate::state::State;
@@ -38,8 +38,7 @@ impl Data {
                 message: finding.message.clone(),
                 finding: Some(finding),
             });
-            let mut warnings = data.recording.warnings();
-            warnings.sort_by_key(|warning| warning.is(WarningKind::NoSymbols));
+            let warnings = data.recording.brief_warnings(&*data.usage(scope, Memory::Heap)?);
             // A file that is seen to grow was not cut short.
             let warnings = warnings
                 .into_iter()

@@ -1,4 +1,4 @@
-//! The readable report: what ran, what was not seen, and then one section a subject.
+//! The readable report: what ran, what looks wrong, what was not seen, and then one section a subject.
 
 mod activity;
 mod functions;
@@ -24,10 +24,14 @@ const UNKNOWN: &str = "n/a";
 
 pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     introduction(report, &mut out)?;
+    let has_sections = report.functions.is_none() && report.recording.why_empty(report.scope).is_none();
+    if has_sections {
+        findings::write_text(&report.findings, report.recording, &report.args.fold.folding(), &mut out)?;
+    }
+    warnings(report, &mut out)?;
     if let Some(found) = &report.functions {
         functions::write(report, found, &mut out)?;
-    } else if report.recording.why_empty(report.scope).is_none() {
-        findings::write_text(&report.findings, &mut out)?;
+    } else if has_sections {
         workers::write(report, &mut out)?;
         memory::heap(report, &mut out)?;
         memory::sizes(report, &mut out)?;
@@ -65,6 +69,10 @@ fn introduction(report: &Report, out: &mut impl Write) -> io::Result<()> {
     if !left_out.is_empty() {
         writeln!(out, "  not recorded: {}", left_out.join(", "))?;
     }
+    Ok(())
+}
+
+fn warnings(report: &Report, out: &mut impl Write) -> io::Result<()> {
     if !report.warnings.is_empty() {
         writeln!(out, "\nWARNINGS")?;
     }
