@@ -43,7 +43,7 @@ fn compare(case: &Case, table: &str, reported: &str, keys: &[&str]) {
 #[test]
 fn rows_are_the_reports() {
     in_every_mode_and_scope(|case| {
-        compare(case, "sites", "sites", &COUNTERS);
+        compare(case, "sites", "sites", &[&COUNTERS[..], &["change_bytes"]].concat());
         compare(case, "mappings", "mappings", &["mapped_bytes", "peak_bytes", "leaked_bytes"]);
         compare(
             case,
@@ -61,7 +61,7 @@ fn rows_are_the_reports() {
             case,
             "processes",
             "processes",
-            &[&COUNTERS[..], &["pid", "end_s", "max_rss_bytes", "cpu_s"]].concat(),
+            &[&COUNTERS[..], &["pid", "end_s", "max_rss_bytes", "cpu_s", "change_bytes"]].concat(),
         );
         compare(case, "sizes", "histogram", &["min", "max", "allocations", "bytes"]);
         for table in ["files", "process_intervals", "thread_intervals"] {
@@ -76,8 +76,8 @@ fn sites_are_the_default_and_are_named_after_the_users_code() {
     let csv = folder().sh("$HEAPLAPSE export run.lapse --pid 100 --filter xmalloc --format csv -o -");
     assert_eq!(
         csv,
-        "site,function,file,line,module,allocations,frees,allocated_bytes,peak_bytes,leaked_bytes,temporary,stack\n\
-         0,load_index,index.c,31,/usr/bin/app,4,0,1000000,1000000,1000000,0,xmalloc < load_index < main\n"
+        "site,function,file,line,module,allocations,frees,allocated_bytes,peak_bytes,leaked_bytes,temporary,stack,change_bytes\n\
+         0,load_index,index.c,31,/usr/bin/app,4,0,1000000,1000000,1000000,0,xmalloc < load_index < main,1000000\n"
     );
 }
 

@@ -169,9 +169,9 @@ fn a_database_of_version_1_is_added_to() {
 
 #[test]
 fn a_newer_or_clashing_database_is_refused_untouched() {
-    let newer = format!("{VERSION_1} UPDATE heaplapse SET schema = 2;");
+    let newer = format!("{VERSION_1} UPDATE heaplapse SET schema = 3;");
     let cases = [
-        (&newer[..], "version 2 of the schema"),
+        (&newer[..], "version 3 of the schema"),
         ("CREATE TABLE files (name)", "table files already exists"),
     ];
     for (contents, cause) in cases {

@@ -77,6 +77,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         options.follower = Some(follow_file(&args.file, opened, check, open));
     }
     options.base = args.base.as_deref().map(open).transpose()?;
+    if let Some((base, path)) = options.base.as_ref().zip(args.base.as_ref()) {
+        options.base_scope = Some(args.scope.scope_in(base).with_context(|| path.display().to_string())?);
+    }
     if !heaplapse_tui::has_terminal() {
         let file = args.file.display();
         let instead =

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::{Error, Export, NO_STACK, Result};
 
 impl Export<'_> {
-    /// Stacks that differ only in their lines share one line of output. The largest come first.
+    /// Stacks that differ only in their lines share one line of output. The largest come first, and
+    /// what shrank is left out, since the format has no negative weights.
     /// Returns whether there was any.
     pub fn folded_by(&self, metric: Metric, out: &mut dyn Write) -> Result<bool> {
         let usage = match metric.memory().unwrap_or_default() {
@@ -20,14 +21,14 @@ impl Export<'_> {
             return Err(Error::NotSeen("mapped memory"));
         }
         let mut tree = CallTree::new(self.recording, TreeDetail::Function);
-        let mut weights: FxHashMap<Option<usize>, u128> = FxHashMap::default();
+        let mut weights: FxHashMap<Option<usize>, i128> = FxHashMap::default();
         for site in &usage.sites {
-            let weight = metric.weight(&usage.site_figures(site));
-            if weight > 0 {
-                *weights.entry(tree.add(site.stack)).or_default() += u128::from(weight);
+            let weight = metric.amount(&usage.site_figures(site)).unwrap_or(0);
+            if weight != 0 {
+                *weights.entry(tree.add(site.stack)).or_default() += weight;
             }
         }
-        let mut weights: Vec<_> = weights.into_iter().collect();
+        let mut weights: Vec<_> = weights.into_iter().filter(|(_, weight)| *weight > 0).collect();
         weights.sort_unstable_by_key(|&(node, weight)| (Reverse(weight), node));
         let names: Vec<_> = tree.frames().iter().map(|frame| frame_name(&frame.name())).collect();
         for &(node, weight) in &weights {
@@ -49,7 +50,8 @@ impl Export<'_> {
         } else {
             ""
         };
-        Some(format!("the output is empty, because {} is 0 for every stack{hint}", metric.key()))
+        let amount = if metric == Metric::ChangeBytes { "0 or less" } else { "0" };
+        Some(format!("the output is empty, because {} is {amount} for every stack{hint}", metric.key()))
     }
 }
 

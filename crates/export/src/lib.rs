@@ -47,6 +47,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The one frame of a site that has none, in formats that need a name.
 const NO_STACK: &str = "[no stack]";
 
+/// Formats that have no table for marks name this many.
+const MARKS_NAMED: usize = 20;
+
 /// The part of a recording that is to be exported.
 pub struct Export<'a> {
     recording: &'a Recording,
@@ -97,6 +100,18 @@ impl<'a> Export<'a> {
         }
         flag("--filter", filter.as_ref().map(|filter| filter.to_string()));
         text::command_line(&words)
+    }
+
+    /// The marks in one line, if there are any.
+    fn listed_marks(&self) -> Option<String> {
+        let marks = self.recording.marks_in(self.scope);
+        let named = marks.iter().take(MARKS_NAMED);
+        let mut items: Vec<_> =
+            named.map(|mark| format!("{} at {}", mark.label(), units::moment(mark.at_ns))).collect();
+        if marks.len() > MARKS_NAMED {
+            items.push(format!("and {} more", marks.len() - MARKS_NAMED));
+        }
+        (!items.is_empty()).then(|| format!("marks: {}", text::visible(&items.join(", "))))
     }
 
     /// What a reader of the numbers must know, for formats with a place for comments.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use heaplapse_analysis::{CallTree, Frame, Memory, Scope, TreeDetail, text};
 use heaplapse_format::StackId;
 
-use crate::{Export, Result};
+use crate::{Export, MARKS_NAMED, Result};
 
 const SNAPSHOTS: usize = 100;
 const DETAILED_SNAPSHOTS: usize = 10;
@@ -37,7 +37,8 @@ impl Export<'_> {
         let mut tree = CallTree::new(self.recording, TreeDetail::Line);
         let snapshots = self.snapshots(&mut tree)?;
         // ms_print takes any number of these lines, but massif-visualizer refuses a second.
-        let description = [vec!["exported by heaplapse".to_owned()], self.remarks()].concat().join("; ");
+        let (origin, marks) = (vec!["exported by heaplapse".to_owned()], Vec::from_iter(self.listed_marks()));
+        let description = [origin, self.remarks(), marks].concat().join("; ");
         writeln!(out, "desc: {}", without_comment(&description))?;
         writeln!(out, "cmd: {}\ntime_unit: ms", without_comment(&self.command()))?;
         for (number, ((ns, moment), Snapshot { bytes, holders })) in snapshots.into_iter().enumerate() {
@@ -80,6 +81,17 @@ impl Export<'_> {
                 let snapshot = entry.or_insert(Snapshot { bytes: sum(&holders), holders: None });
                 snapshot.holders = (at > 0).then_some(holders);
             }
+        }
+        let start_ns = self.recording.span_ns(self.scope).start;
+        let marks = self.recording.marks_in(self.scope).iter().take(MARKS_NAMED);
+        for mark in marks.filter(|mark| mark.is_exact && mark.at_ns > start_ns) {
+            let usage = self
+                .recording
+                .usage(&Scope { to_ns: Some(mark.at_ns), ..self.scope.clone() }, Memory::Heap)?;
+            let holders =
+                holders(usage.sites.iter().map(|site| (site.stack, site.counters.live_bytes)).collect());
+            let snapshot = Snapshot { bytes: usage.totals.live_bytes, holders: Some(holders) };
+            snapshots.insert((mark.at_ns, Moment::IntervalEnd), snapshot);
         }
         let peak = Snapshot { bytes: heap.totals.peak_bytes, holders: Some(holders(self.held_at_peak()?)) };
         snapshots.insert((heap.peak_ns, Moment::Peak), peak);

@@ -1,6 +1,6 @@
 //! The tables that CSV, SQLite and the page share. Their columns are promised: add to them, never rename.
 
-use heaplapse_analysis::{Counters, Frame, Io, Memory, Point, Traffic, Usage, text, units};
+use heaplapse_analysis::{Counters, Frame, Io, Memory, Metric, Point, Site, Traffic, Usage, text, units};
 use heaplapse_format::{Exit, StackId};
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,7 @@ pub enum Table {
     Mappings,
     ProcessIntervals,
     ThreadIntervals,
+    Marks,
 }
 
 pub(crate) const COUNTERS: &str = "allocations frees allocated_bytes peak_bytes leaked_bytes temporary";
@@ -40,11 +41,12 @@ impl Table {
         (Self::Mappings, "mappings"),
         (Self::ProcessIntervals, "process_intervals"),
         (Self::ThreadIntervals, "thread_intervals"),
+        (Self::Marks, "marks"),
     ];
 
     pub(crate) fn columns(self) -> Vec<&'static str> {
         column_names(match self {
-            Self::Sites => &["site", FRAME, COUNTERS, "stack"],
+            Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes"],
             Self::Timeline => &["t", POINT, IO],
             Self::Threads => &[
                 "thread process pid tid name start_s end_s allocations frees allocated_bytes cpu_s waits wait_s",
@@ -56,7 +58,9 @@ impl Table {
                 COUNTERS,
                 "max_rss_bytes cpu_s mapped_peak_bytes",
                 IO,
+                "change_bytes",
             ],
+            Self::Marks => &["t name number exact process live_bytes"],
             Self::Sizes => &["min max allocations bytes"],
             Self::Mappings => &["site", FRAME, "mapped_bytes peak_bytes leaked_bytes stack"],
             Self::ProcessIntervals => &["process t pid", POINT, IO],
@@ -83,6 +87,13 @@ pub(crate) enum Cell {
 impl From<u64> for Cell {
     fn from(number: u64) -> Self {
         Self::Whole(number)
+    }
+}
+
+impl From<i64> for Cell {
+    fn from(number: i64) -> Self {
+        // CSV and SQLite both write a whole real as an integer.
+        number.try_into().map_or(Self::Real(number as f64), Self::Whole)
     }
 }
 
@@ -181,7 +192,7 @@ impl Row {
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
 impl Export<'_> {
-    /// `stack` gives a site's last column, which each format fills in its own way.
+    /// `stack` gives a site's column of that name, which each format fills in its own way.
     pub(crate) fn each_row(
         &self,
         table: Table,
@@ -189,13 +200,14 @@ impl Export<'_> {
         visit: Visit,
     ) -> Result<()> {
         match table {
-            Table::Sites => {
-                self.site_rows(&self.heap, stack, visit, |row, counters| row.counters(Some(counters)))
-            }
+            Table::Sites => self.site_rows(&self.heap, visit, |row, site| {
+                row.counters(Some(site.counters)).and(stack(site.stack)).and(self.heap.change_bytes(site))
+            }),
             Table::Mappings => {
                 let mapped = self.recording.usage(self.scope, Memory::Mapped)?;
-                self.site_rows(&mapped, stack, visit, |row, counters| {
-                    row.and(counters.allocated_bytes).and(counters.peak_bytes).and(counters.leaked_bytes)
+                self.site_rows(&mapped, visit, |row, site| {
+                    let Counters { allocated_bytes, peak_bytes, leaked_bytes, .. } = site.counters;
+                    row.and(allocated_bytes).and(peak_bytes).and(leaked_bytes).and(stack(site.stack))
                 })
             }
             Table::Threads => self.thread_rows(visit),
@@ -222,25 +234,30 @@ impl Export<'_> {
                 })
             }),
             Table::ThreadIntervals => self.thread_interval_rows(visit),
+            Table::Marks => {
+                self.recording.heap_at_marks(self.scope)?.into_iter().try_for_each(|(mark, live_bytes)| {
+                    let row = Row::default().seconds(mark.at_ns).and(&*mark.name).and(mark.number);
+                    let row = row.and(u64::from(mark.is_exact)).and(mark.process.map(|id| id.0));
+                    visit(row.and(self.heap.seen.then_some(live_bytes)))
+                })
+            }
         }
     }
 
     fn site_rows(
         &self,
         usage: &Usage,
-        stack: &mut dyn FnMut(StackId) -> Cell,
         visit: Visit,
-        add_counters: fn(Row, Counters) -> Row,
+        mut complete: impl FnMut(Row, &Site) -> Row,
     ) -> Result<()> {
         let groups = self.recording.group_sites(&usage.sites, self.folding);
         let named: FxHashMap<_, _> =
             groups.iter().flat_map(|group| group.stacks.iter().map(move |stack| (stack, group))).collect();
-        usage.sites.iter().enumerate().try_for_each(|(at, site)| {
-            visit(
-                add_counters(Row::of(at).frame(named[&site.stack].frame), site.counters)
-                    .and(stack(site.stack)),
-            )
-        })
+        usage
+            .sites
+            .iter()
+            .enumerate()
+            .try_for_each(|(at, site)| visit(complete(Row::of(at).frame(named[&site.stack].frame), site)))
     }
 
     fn process_rows(&self, visit: Visit) -> Result<()> {
@@ -262,7 +279,8 @@ impl Export<'_> {
                 .and(process.vitals.max_rss_bytes)
                 .seconds(process.vitals.cpu_ns)
                 .and(mapped.get(&process.id).map(|counters| counters.peak_bytes));
-            visit(row.io(process.io))
+            let change = Metric::ChangeBytes.amount(&self.heap.process_figures(process));
+            visit(row.io(process.io).and(change.map(|bytes| bytes as i64)))
         })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossterm::event::{Event, KeyCode, KeyEventKind};
+use heaplapse_analysis::diff::Sides;
 use heaplapse_analysis::findings::Kind;
 use heaplapse_analysis::{Recording, Scope};
 use heaplapse_format::StackId;
@@ -66,11 +67,12 @@ impl<'a> App<'a> {
         data.sources = Sources::new(options.source_dirs);
 
         let mut state = State { narrowing: options.scope, ..State::default() };
-        state.clock.set_length(data.recording.duration_ns(), data.recording.boundaries());
+        state.clock.follow(&data.recording);
         let (from, to) = (state.narrowing.from_ns.take(), state.narrowing.to_ns.take());
         if from.or(to).is_some() {
             state.clock.select_ns(from.unwrap_or(0)..to.unwrap_or(u64::MAX));
         }
+        data.first_scopes = options.base_scope.map(|old| Sides { old, new: state.scope() });
         if data.base.is_some() {
             state.tab = Tab::Diff;
         }
@@ -198,7 +200,7 @@ impl<'a> App<'a> {
                 return note_silence(data, self.last_grew) || is_new;
             }
         }
-        state.clock.set_length(recording.duration_ns(), recording.boundaries());
+        state.clock.follow(recording);
         state.message.take_if(|message| message.starts_with(CANNOT_FOLLOW));
         data.news = News::Fresh;
         data.forget();

@@ -35,6 +35,8 @@ pub(crate) enum Action {
     ZoomOut,
     ZoomReset,
     Range,
+    NextMarks,
+    PreviousMarks,
     Filter,
     Find,
     Next,
@@ -135,6 +137,7 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "0 $" ["0" A::Start, "$" A::End] TIMED, "go to the start or end";
             "p" ["p" A::Peak] TIMED, "go to the peak", "peak" 3;
             "v" ["v" A::Range] CHARTED, "start or finish a range", "range" 4;
+            "b B" ["b" A::NextMarks, "B" A::PreviousMarks] ALL, "select between marks", "marks" 6;
             "+ -" ["+" A::ZoomIn, "-" A::ZoomOut] CHARTED, "zoom in or out", "zoom" 2;
             "=" ["=" A::ZoomReset] CHARTED, "show the whole run";
             "H L" ["H" A::PanEarlier, "Shift-Left" A::PanEarlier, "L" A::PanLater, "Shift-Right" A::PanLater]

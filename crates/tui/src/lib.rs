@@ -59,6 +59,8 @@ pub struct Options<'a> {
     pub source_dirs: Vec<PathBuf>,
     /// An older recording to compare with. The viewer then opens on the Diff tab.
     pub base: Option<Recording>,
+    /// The times in `base` that stand for those of `scope`, where they differ. Its other parts are ignored.
+    pub base_scope: Option<Scope>,
     /// Shown in place of the recorded command.
     pub title: Option<String>,
     /// Called now and then for as long as the viewer runs. Without one, a file is followed until it is complete.

@@ -4,7 +4,7 @@ use heaplapse_format::StackId;
 use rustc_hash::FxHashMap;
 
 use super::names::bare_function;
-use super::sites::Weights;
+use super::sites::{Weights, figures_of};
 use super::{Diff, Sides, SiteChange};
 use crate::{Counters, Figures, Folding, Frame, Recording, Site, text};
 
@@ -20,6 +20,7 @@ pub struct SiteGroup<'a> {
     pub counters: Sides<Counters>,
     /// Those of its sites that changed.
     pub changed: Vec<&'a SiteChange>,
+    change_bytes: Sides<i64>,
 }
 
 /// The changed sites of a line that have the same nearest callers.
@@ -33,7 +34,7 @@ pub struct CallerChange<'a> {
 
 impl<'a> SiteGroup<'a> {
     pub fn figures(&self) -> Sides<Figures> {
-        self.counters.map(Figures::from)
+        figures_of(self.counters, self.change_bytes)
     }
 
     /// The changed sites by their `depth` nearest callers, in the order of [`Self::changed`].
@@ -59,8 +60,14 @@ impl<'a> SiteGroup<'a> {
     }
 
     fn of(frame: Option<Frame<'a>>, sites: &[&'a SiteChange]) -> Self {
-        let mut group =
-            Self { frame, largest: sites[0], sites: 0, counters: Sides::default(), changed: Vec::new() };
+        let mut group = Self {
+            frame,
+            largest: sites[0],
+            sites: 0,
+            counters: Sides::default(),
+            changed: Vec::new(),
+            change_bytes: Sides::default(),
+        };
         sites.iter().for_each(|site| group.take_in(site));
         group
     }
@@ -68,6 +75,8 @@ impl<'a> SiteGroup<'a> {
     fn take_in(&mut self, site: &'a SiteChange) {
         self.sites += 1;
         add(&mut self.counters, site);
+        self.change_bytes =
+            self.change_bytes.zip(site.change_bytes).map(|(sum, more)| sum.wrapping_add(more));
         if site.changed {
             if !self.largest.changed {
                 self.largest = site;

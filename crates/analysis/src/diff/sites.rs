@@ -16,11 +16,12 @@ pub struct SiteChange {
     pub stacks: Sides<Vec<StackId>>,
     pub counters: Sides<Counters>,
     pub changed: bool,
+    pub(super) change_bytes: Sides<i64>,
 }
 
 impl SiteChange {
     pub fn figures(&self) -> Sides<Figures> {
-        self.counters.map(Figures::from)
+        figures_of(self.counters, self.change_bytes)
     }
 
     /// The stack to show: the new recording's, unless the site is gone.
@@ -30,6 +31,12 @@ impl SiteChange {
             None => (recordings.old, self.stacks.old.first().copied().unwrap_or_default()),
         }
     }
+}
+
+pub(super) fn figures_of(counters: Sides<Counters>, change_bytes: Sides<i64>) -> Sides<Figures> {
+    counters
+        .zip(change_bytes)
+        .map(|(counters, change)| Figures { change_bytes: Some(change), ..counters.into() })
 }
 
 /// Where `peaks_are_comparable` is false, a site's share of the peak is down to timing and is no change
@@ -43,6 +50,9 @@ pub(super) fn compare(
     let (old, old_outlines) = identities.describe(recordings.old, &usage.old.sites);
     let (new, new_outlines) = identities.describe(recordings.new, &usage.new.sites);
     let change = |[old, new]: pairing::Pair| {
+        let change_bytes = usage.zip(Sides { old: &old, new: &new }).map(|(usage, members)| {
+            members.iter().fold(0i64, |sum, &index| sum.wrapping_add(usage.change_bytes(&usage.sites[index])))
+        });
         let members = usage.zip(Sides { old: &old_outlines, new: &new_outlines }).zip(Sides { old, new });
         let sites = members.map(|((usage, outlines), members)| {
             // The counters of several stacks belong to what those have in common.
@@ -67,7 +77,7 @@ pub(super) fn compare(
             stacks.dedup();
             stacks
         });
-        SiteChange { stacks, counters, changed: compared.differ() }
+        SiteChange { stacks, counters, changed: compared.differ(), change_bytes }
     };
     let bare = std::cell::LazyCell::new(|| identities.bare_numbers());
     let pairs = pairing::pair([&old, &new], |number| bare[number as usize]);

@@ -19,6 +19,7 @@ pub struct Figures {
     pub(crate) duration_ns: Option<u64>,
     pub(crate) queue_wait_ns: Option<u64>,
     pub(crate) launch_delay_ns: Option<u64>,
+    pub(crate) change_bytes: Option<i64>,
 }
 
 impl Figures {

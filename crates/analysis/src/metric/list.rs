@@ -230,4 +230,15 @@ metrics! {
         }),
         ..SHARE
     }
+    ChangeBytes {
+        key: "change_bytes",
+        aliases: &["change"],
+        title: "Change of the heap",
+        heading: "Change",
+        phrase: "growth",
+        memory: Some(Heap),
+        listings: &[Sites],
+        source: field!(change_bytes),
+        ..BYTES
+    }
 }

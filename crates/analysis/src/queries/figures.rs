@@ -14,6 +14,7 @@ impl Recording {
             max_rss_bytes: activity.vitals.max_rss_bytes,
             cpu_ns: activity.vitals.cpu_ns,
             duration_ns: Some(span.end - span.start),
+            change_bytes: heap.seen.then(|| heap.total_change_bytes()),
             ..Figures::default()
         };
         figures.with_counters(heap.seen.then_some(heap.totals)).with_io(activity.io)
@@ -25,6 +26,9 @@ impl Usage {
         let figures = Figures {
             max_rss_bytes: process.vitals.max_rss_bytes,
             cpu_ns: process.vitals.cpu_ns,
+            change_bytes: self.of(process.id).and_then(|usage| {
+                Some(usage.counters?.live_bytes.wrapping_sub(usage.live_at_start).cast_signed())
+            }),
             ..Figures::default()
         };
         figures.with_counters(self.of(process.id).and_then(|usage| usage.counters)).with_io(process.io)
@@ -32,12 +36,12 @@ impl Usage {
 
     /// Of one of [`Self::sites`].
     pub fn site_figures(&self, site: &Site) -> Figures {
-        site.counters.into()
+        Figures { change_bytes: Some(self.change_bytes(site)), ..site.counters.into() }
     }
 
     /// Of some of [`Self::sites`] together.
     pub fn group_figures(&self, group: &Group) -> Figures {
-        group.counters.into()
+        Figures { change_bytes: Some(self.change_of(&group.stacks, group.counters)), ..group.counters.into() }
     }
 
     /// Largest first. Equals keep their order, and those for which the metric is unknown come last.
@@ -70,6 +74,7 @@ impl From<&Summary> for Figures {
             duration_ns: Some(summary.duration_ns),
             queue_wait_ns: waited_ns(Metric::QueueWaitS),
             launch_delay_ns: waited_ns(Metric::LaunchDelayS),
+            change_bytes: None,
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The moments that were named.
 
-use heaplapse_format::ProcessId;
 use heaplapse_format::extras::{self, Boundaries, Extras};
+use heaplapse_format::{Error, ProcessId, Result};
 
+use crate::engine::replay::Resolution;
 use crate::{Recording, Scope, text, units};
 
 /// An error names this many, and counts the rest.
@@ -56,12 +57,29 @@ impl Recording {
     /// Those within a scope's times, with both ends. A mark is a moment of the whole recording, whoever set it.
     pub fn marks_in(&self, scope: &Scope) -> &[Mark] {
         let span = self.span_ns(scope);
-        let passed = &self.marks()[..self.marks().partition_point(|mark| mark.at_ns <= span.end)];
+        let end_ns = if span.end == self.duration_ns() { u64::MAX } else { span.end };
+        let passed = &self.marks()[..self.marks().partition_point(|mark| mark.at_ns <= end_ns)];
         &passed[passed.partition_point(|mark| mark.at_ns < span.start)..]
     }
 
+    /// Each of [`Self::marks_in`], with the scope's live heap at it, or at the end of the interval that it is inside.
+    pub fn heap_at_marks(&self, scope: &Scope) -> Result<Vec<(&Mark, u64)>> {
+        let marks = self.marks_in(scope);
+        let boundary = |mark: &Mark| self.boundaries().at_or_after(mark.at_ns).min(self.interval_count());
+        let edges: Vec<_> = marks.iter().map(boundary).collect();
+        let Some(&last) = edges.last() else { return Ok(Vec::new()) };
+        let (mut levels, mut live_bytes) = (Vec::new(), 0);
+        self.replay(&self.select(scope).over(0..last), Resolution::Within(&edges), |moment| {
+            levels.resize(edges.partition_point(|edge| *edge <= moment.digest.first), live_bytes);
+            live_bytes = moment.level.live_bytes;
+            Ok::<_, Error>(())
+        })?;
+        levels.resize(edges.len(), live_bytes);
+        Ok(marks.iter().zip(levels).collect())
+    }
+
     /// `label` is a name, for the first mark that has it, or `NAME#N` for the nth.
-    pub fn find_mark(&self, label: &str) -> Result<&Mark, NoSuchMark> {
+    pub fn find_mark(&self, label: &str) -> std::result::Result<&Mark, NoSuchMark> {
         let find =
             |name: &str, number| self.marks().iter().find(|mark| mark.name == name && mark.number == number);
         let numbered = || {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use heaplapse_format::index::{Choice, Detail, High, balance};
 use heaplapse_format::{Error, ProcessId, Result, StackId};
+use rustc_hash::FxHashMap;
 
 use crate::counters::add;
 use crate::engine::prefix_sums::{Cursor, PrefixSums};
@@ -22,8 +23,11 @@ pub struct Usage {
     pub peak_ns: u64,
     /// Those that lived during the range, by id.
     pub processes: Vec<ProcessUsage>,
-    /// Those with any counter above zero; by peak, then by bytes allocated, largest first.
+    /// Those with any counter above zero, or with anything live at the range's start; by peak, then by bytes
+    /// allocated, largest first.
     pub sites: Vec<Site>,
+    /// Of the sites that had any.
+    pub(crate) live_at_start: FxHashMap<StackId, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +37,7 @@ pub struct ProcessUsage {
     /// `None` where the recorder did not see this memory.
     pub counters: Option<Counters>,
     pub peak_ns: u64,
+    pub(crate) live_at_start: u64,
 }
 
 /// One whole call stack, summed over threads and processes.
@@ -45,6 +50,21 @@ pub struct Site {
 impl Usage {
     pub fn of(&self, process: ProcessId) -> Option<&ProcessUsage> {
         self.processes.binary_search_by_key(&process, |usage| usage.id).ok().map(|at| &self.processes[at])
+    }
+
+    /// What one of [`Self::sites`] holds at the range's end, less what it held at its start.
+    pub fn change_bytes(&self, site: &Site) -> i64 {
+        self.change_of(&[site.stack], site.counters)
+    }
+
+    /// `counters` are the sum of those stacks'.
+    pub(crate) fn change_of(&self, stacks: &[StackId], counters: Counters) -> i64 {
+        let at_start = stacks.iter().filter_map(|stack| self.live_at_start.get(stack));
+        at_start.fold(counters.live_bytes, |change, held| change.wrapping_sub(*held)).cast_signed()
+    }
+
+    pub fn total_change_bytes(&self) -> i64 {
+        self.sites.iter().fold(0, |sum, site| sum.wrapping_add(self.change_bytes(site)))
     }
 }
 
@@ -115,7 +135,8 @@ impl Recording {
             let lived = self.lived_in(&range, process.start_ns, process.end_ns);
             let running = selection.counts(id, range.end);
             let leaks = running || (lived && range.end == self.interval_count());
-            let mut sum = Counters::default();
+            let was_running = selection.counts(id, range.start);
+            let (mut sum, mut live_at_start) = (Counters::default(), 0);
             for slot in prefix_sums.slots(id, selection) {
                 let (old, new) = (before.sums(slot), after.sums(slot));
                 let counters = Counters {
@@ -129,6 +150,10 @@ impl Recording {
                 };
                 sites[prefix_sums.site(slot)] += counters;
                 sum += counters;
+                if was_running && let held @ 1.. = balance(old.net_bytes) {
+                    add(usage.live_at_start.entry(prefix_sums.stack(slot)).or_default(), held);
+                    add(&mut live_at_start, held);
+                }
             }
             usage.totals += sum;
             let own = peaks[id.index()].high();
@@ -136,18 +161,22 @@ impl Recording {
             if lived || sum != Counters::default() {
                 let counters =
                     (process.heap_seen && is_measured).then_some(Counters { peak_bytes: own.bytes, ..sum });
-                usage.processes.push(ProcessUsage { id, counters, peak_ns: peak_ns(own) });
+                usage.processes.push(ProcessUsage { id, counters, peak_ns: peak_ns(own), live_at_start });
             }
         }
         usage.seen = is_measured
             && (usage.processes.is_empty()
                 || usage.processes.iter().any(|process| process.counters.is_some()));
         (usage.totals.peak_bytes, usage.peak_ns) = (highest.bytes, peak_ns(highest));
-        let sites = sites.into_iter().enumerate().map(|(site, counters)| Site {
-            stack: prefix_sums.stack(site),
-            counters: Counters { peak_bytes: balance(counters.peak_bytes), ..counters },
-        });
-        usage.sites = sites.filter(|site| site.counters != Counters::default()).collect();
+        for (slot, counters) in
+            sites.into_iter().enumerate().filter(|(slot, _)| prefix_sums.site(*slot) == *slot)
+        {
+            let (stack, peak_bytes) = (prefix_sums.stack(slot), balance(counters.peak_bytes));
+            let counters = Counters { peak_bytes, ..counters };
+            if counters != Counters::default() || usage.live_at_start.contains_key(&stack) {
+                usage.sites.push(Site { stack, counters });
+            }
+        }
         usage.sites.sort_unstable_by_key(|site| {
             (Reverse((site.counters.peak_bytes, site.counters.allocated_bytes)), site.stack)
         });

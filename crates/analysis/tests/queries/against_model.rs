@@ -16,9 +16,16 @@ const WATCHED: StackId = StackId(3);
 fn check_usage(recording: &Recording, scope: &Scope, memory: Memory, model: &Answers) {
     let usage = recording.usage(scope, memory).unwrap();
     assert_eq!(usage.totals, model.totals, "{scope:?}");
+    let counted = usage.sites.iter().filter(|site| site.counters != Default::default());
     assert_eq!(
-        usage.sites.iter().map(|site| (site.stack, site.counters)).collect::<BTreeMap<_, _>>(),
+        counted.map(|site| (site.stack, site.counters)).collect::<BTreeMap<_, _>>(),
         model.sites,
+        "{scope:?}"
+    );
+    let changes = usage.sites.iter().map(|site| (site.stack, usage.change_bytes(site)));
+    assert_eq!(
+        changes.filter(|(_, change)| *change != 0).collect::<BTreeMap<_, _>>(),
+        model.changes,
         "{scope:?}"
     );
     for process in &usage.processes {

@@ -26,6 +26,8 @@ pub(crate) struct Answers {
     pub(crate) totals: Counters,
     pub(crate) process_peaks: BTreeMap<usize, u64>,
     pub(crate) sites: BTreeMap<StackId, Counters>,
+    /// Those that are not 0.
+    pub(crate) changes: BTreeMap<StackId, i64>,
     pub(crate) sizes: BTreeMap<Bucket, u64>,
     /// One for each interval of the range.
     pub(crate) samples: Vec<Sample>,
@@ -90,6 +92,11 @@ pub(crate) fn answer(
     let (mut processes, mut counted, idle) =
         (vec![Process::default(); infos.len()], Vec::new(), Interval::default());
     for index in 0..range.end {
+        for at in chosen.iter().filter(|at| index == range.start && last(**at) >= index) {
+            for (stack, held) in &processes[*at].held {
+                *answers.changes.entry(*stack).or_default() -= held.cast_signed();
+            }
+        }
         let interval = intervals.get(&index).copied().unwrap_or(&idle);
         let rows = if memory == Memory::Heap { &interval.heap } else { &interval.mapped };
         let rows: Vec<_> =
@@ -175,6 +182,10 @@ pub(crate) fn answer(
         }
         answers.process_peaks.insert(at, process.peak);
     }
+    for (stack, counters) in &answers.sites {
+        *answers.changes.entry(*stack).or_default() += counters.live_bytes.cast_signed();
+    }
+    answers.changes.retain(|_, change| *change != 0);
     answers.sites.retain(|_, counters| *counters != Counters::default());
     answers.sites.values().for_each(|counters| answers.totals += *counters);
     let highest_sum = answers.samples.iter().map(|sample| sample.live).max();

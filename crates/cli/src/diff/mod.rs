@@ -73,6 +73,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if !prints && heaplapse_tui::has_terminal() {
         let mut options = heaplapse_tui::Options::default();
         (options.base, options.scope, options.folding) = (Some(old), scope, args.fold.folding());
+        options.base_scope = Some(old_scope);
         return crate::view::show(new, options);
     }
     let recordings = Sides { old: &old, new: &new };

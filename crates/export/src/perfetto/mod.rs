@@ -58,6 +58,19 @@ impl Export<'_> {
         for remark in self.remarks() {
             trace.event(whole.life.start, track, EventKind::Instant, Some(remark), None)?;
         }
+        let marks = self.recording.marks_in(self.scope);
+        if !marks.is_empty() {
+            let track = trace.track(proto::Track { name: Some("marks".into()), ..Default::default() })?;
+            for mark in marks {
+                trace.event(
+                    mark.at_ns,
+                    track,
+                    EventKind::Instant,
+                    Some(text::visible(&mark.name).into()),
+                    None,
+                )?;
+            }
+        }
         let (processes, threads) = self.describe_owners(&mut trace)?;
         let mut sweep_at = FEWEST_TO_SWEEP;
         self.recording.each_step(self.scope, |step| {

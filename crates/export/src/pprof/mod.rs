@@ -43,7 +43,9 @@ impl Export<'_> {
         for site @ Site { stack, counters } in &self.seen_heap()?.sites {
             let blocks = blocks.get(stack).copied().unwrap_or(0);
             let usual = [counters.allocations, counters.allocated_bytes, blocks, counters.leaked_bytes];
-            let fifth = fifth_unit.and(metric).map(|metric| metric.weight(&self.heap.site_figures(site)));
+            // The format's values are signed, and stored as these bits.
+            let amount = |metric: Metric| metric.amount(&self.heap.site_figures(site)).unwrap_or(0) as u64;
+            let fifth = fifth_unit.and(metric).map(amount);
             builder.sample(*stack, usual.into_iter().chain(fifth).collect());
         }
         let mut zipped = GzEncoder::new(out, Compression::default());
@@ -99,7 +101,10 @@ impl<'a> Builder<'a> {
             builder.mapping(id, 0);
         }
         builder.profile.period_type = Some(builder.value_type("space", "bytes"));
-        let comments = [format!("command: {}", export.command())].into_iter().chain(export.remarks());
+        let comments = [format!("command: {}", export.command())]
+            .into_iter()
+            .chain(export.remarks())
+            .chain(export.listed_marks());
         builder.profile.comments = comments.map(|comment| builder.string(&comment)).collect();
         builder
     }

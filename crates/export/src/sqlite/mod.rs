@@ -10,7 +10,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, TransactionBehav
 use crate::tables::{COUNTERS, Cell, FRAME, IO, Row, Visit, column_names};
 use crate::{Error, Export, Result, Table};
 
-pub(crate) const SCHEMA: i64 = 1;
+pub(crate) const SCHEMA: i64 = 2;
 /// How long a writer waits for its turn. All the tasks of a large job can end at the same moment.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
@@ -98,6 +98,7 @@ impl Export<'_> {
             COUNTERS,
             "max_rss_bytes cpu_s",
             IO,
+            "change_bytes",
         ]);
         let row = Row::of(id)
             .and(&*uid(header.id))
@@ -114,7 +115,8 @@ impl Export<'_> {
             .counters(self.heap.seen.then_some(self.heap.totals))
             .and(self.activity.vitals.max_rss_bytes)
             .seconds(self.activity.vitals.cpu_ns)
-            .io(self.activity.io);
+            .io(self.activity.io)
+            .and(self.heap.seen.then(|| self.heap.total_change_bytes()));
         connection.execute(&insertion("recordings", &columns), params_from_iter(row.iter()))?;
         Ok(connection.last_insert_rowid().cast_unsigned())
     }
@@ -154,10 +156,11 @@ impl Export<'_> {
 
 fn ensure_schema(connection: &Connection) -> Result<()> {
     if !connection.table_exists(None, "heaplapse")? {
-        return Ok(connection.execute_batch(include_str!("schema.sql"))?);
+        connection.execute_batch(include_str!("schema.sql"))?;
     }
     match connection.query_row("SELECT max(schema) FROM heaplapse", [], |row| row.get(0)) {
         Ok(SCHEMA) => Ok(()),
+        Ok(1) => Ok(connection.execute_batch(include_str!("schema-2.sql"))?),
         Ok(version) if version > SCHEMA => Err(Error::NewerSchema(version)),
         _ => Err(Error::Database("its table heaplapse holds no known schema version".into())),
     }

@@ -1,5 +1,4 @@
--- Version 1, described in docs/exports.md. It is released: a change needs a new version, and an upgrade
--- from this one.
+-- Version 1. It is released, so it never changes: each later version is a file of changes to the one before.
 
 -- A table, since `PRAGMA user_version` belongs to whoever made the database.
 CREATE TABLE heaplapse (schema INTEGER NOT NULL);

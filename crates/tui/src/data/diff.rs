@@ -50,9 +50,23 @@ impl Data {
         self.base.as_ref().filter(|_| site.gone).unwrap_or(&self.recording)
     }
 
+    /// A mark stands for the older recording's of the same name and number, if it has one.
+    fn times_in(&self, base: &Recording, scope: &Scope) -> (Option<u64>, Option<u64>) {
+        let times = |scope: &Scope| (scope.from_ns, scope.to_ns);
+        if let Some(first) = self.first_scopes.as_ref().filter(|first| times(&first.new) == times(scope)) {
+            return times(&first.old);
+        }
+        let in_base = |ns| {
+            let mark = self.recording.marks().iter().find(|mark| mark.at_ns == ns);
+            mark.and_then(|mark| base.find_mark(&mark.label()).ok()).map_or(ns, |mark| mark.at_ns)
+        };
+        (scope.from_ns.map(in_base), scope.to_ns.map(in_base))
+    }
+
     /// A pid stands for the older recording's processes with the same program, and a tid for its threads of that name.
     fn scopes(&self, base: &Recording, scope: &Scope) -> Sides<Scope> {
         let mut old = scope.clone();
+        (old.from_ns, old.to_ns) = self.times_in(base, scope);
         if let Some(pid) = old.pid.take() {
             let chosen: Vec<_> =
                 self.recording.processes().iter().filter(|process| process.pid == pid).collect();

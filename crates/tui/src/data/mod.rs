@@ -18,6 +18,7 @@ pub(crate) mod workers;
 
 use std::sync::Arc;
 
+use heaplapse_analysis::diff::Sides;
 use heaplapse_analysis::findings::Suppressions;
 use heaplapse_analysis::{Activity, Folding, Memory, Recording, Scope, Usage};
 use heaplapse_format::{Mode, StackId};
@@ -41,6 +42,8 @@ pub(crate) struct Data {
     pub(crate) recording: Recording,
     /// The older recording of a diff.
     pub(crate) base: Option<Recording>,
+    /// What the viewer was opened with, if the times were worked out for each recording.
+    pub(crate) first_scopes: Option<Sides<Scope>>,
     pub(crate) folding: Folding,
     pub(crate) suppressions: Suppressions,
     pub(crate) sources: Sources,
@@ -55,6 +58,7 @@ impl Data {
         Self {
             recording,
             base: None,
+            first_scopes: None,
             folding: Folding::default(),
             suppressions: Suppressions::default(),
             sources: Sources::default(),

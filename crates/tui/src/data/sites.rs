@@ -17,6 +17,7 @@ const TREND_POINTS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum SiteColumn {
+    Change,
     Growth,
     Live,
     #[default]
@@ -51,6 +52,8 @@ pub(crate) struct SiteTable {
     rows: Vec<(usize, Counters)>,
     /// By group.
     row_of_group: Vec<usize>,
+    /// By group, from the scope's start to the moment shown.
+    changes: Vec<i64>,
 }
 
 impl Groups {
@@ -70,6 +73,10 @@ impl SiteTable {
 
     pub(crate) fn get(&self, row: usize) -> Option<(&Group, Counters)> {
         self.rows.get(row).map(|(group, counters)| (&self.groups.list[*group], *counters))
+    }
+
+    pub(crate) fn change_bytes(&self, row: usize) -> i64 {
+        self.rows.get(row).map_or(0, |(group, _)| self.changes[*group])
     }
 
     pub(crate) fn row_of(&self, stack: StackId) -> Option<usize> {
@@ -148,12 +155,13 @@ impl Data {
         self.ask(Query::new("sorting the sites").large(), key, |data, (scope, moment, remains, order)| {
             let groups = data.groups(scope)?;
             let mut rows = data.site_rows(&groups, moment, *remains)?;
-            data.sort_sites(&mut rows, &groups, *order);
+            let changes = data.site_changes(&groups, moment)?;
+            data.sort_sites(&mut rows, &groups, &changes, *order);
             let mut row_of_group = vec![0; rows.len()];
             for (row, (group, _)) in rows.iter().enumerate() {
                 row_of_group[*group] = row;
             }
-            Ok(SiteTable { groups, rows, row_of_group })
+            Ok(SiteTable { groups, rows, row_of_group, changes })
         })
     }
 
@@ -173,7 +181,23 @@ impl Data {
         Ok(rows)
     }
 
-    fn sort_sites(&self, rows: &mut [(usize, Counters)], groups: &Groups, order: Order<SiteColumn>) {
+    fn site_changes(&self, groups: &Groups, moment: &Scope) -> Answer<Vec<i64>> {
+        let (usage, mut changes) = (self.usage(moment, Memory::Heap)?, vec![0i64; groups.len()]);
+        for site in &usage.sites {
+            if let Some(&group) = groups.of_stack.get(&site.stack) {
+                changes[group] = changes[group].wrapping_add(usage.change_bytes(site));
+            }
+        }
+        Ok(changes)
+    }
+
+    fn sort_sites(
+        &self,
+        rows: &mut [(usize, Counters)],
+        groups: &Groups,
+        changes: &[i64],
+        order: Order<SiteColumn>,
+    ) {
         if order.by == SiteColumn::Site {
             let name =
                 |group: &Group| self.site_label(&self.recording, group.stacks[0], false).name.to_lowercase();
@@ -181,6 +205,7 @@ impl Data {
         } else {
             rows.sort_by_cached_key(|(group, counters)| {
                 let first: i128 = match order.by {
+                    SiteColumn::Change => changes[*group].into(),
                     SiteColumn::Growth => groups.list[*group].growth.into(),
                     SiteColumn::Trend => groups.list[*group].lean.into(),
                     SiteColumn::Live => counters.live_bytes.into(),

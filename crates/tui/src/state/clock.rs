@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use heaplapse_analysis::Recording;
 use heaplapse_format::extras::Boundaries;
+
+use super::marks::Marks;
 
 /// Zooming stops at this many intervals.
 const NARROWEST: u64 = 4;
@@ -15,6 +18,7 @@ const REPLAY_SECONDS: Range<f64> = 4.0..30.0;
 pub(crate) struct Clock {
     intervals: u64,
     boundaries: Arc<Boundaries>,
+    pub(crate) marks: Arc<Marks>,
     zoom: Option<Range<u64>>,
     pub(crate) range: Option<Range<u64>>,
     pub(crate) cursor: Option<u64>,
@@ -29,8 +33,13 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
+    pub(crate) fn follow(&mut self, recording: &Recording) {
+        self.set_length(recording.duration_ns(), recording.boundaries());
+        self.marks = Arc::new(Marks::of(recording));
+    }
+
     /// A zoomed window that showed the end keeps showing it as the recording grows.
-    pub(crate) fn set_length(&mut self, duration_ns: u64, boundaries: &Boundaries) {
+    fn set_length(&mut self, duration_ns: u64, boundaries: &Boundaries) {
         let intervals = boundaries.at_or_after(duration_ns).max(1);
         if intervals < self.intervals {
             *self = Self { columns: self.columns, ..Self::default() };
@@ -167,6 +176,28 @@ impl Clock {
         }
     }
 
+    /// Selects from a mark to the next: around the cursor, beside the stretch that is selected, or else after the
+    /// first mark or the last.
+    pub(crate) fn select_between_marks(&mut self, forwards: bool) {
+        self.pause();
+        let stretches = self.marks.stretches(self.intervals);
+        let (count, place) = (stretches.len(), self.cursor.or(self.range.as_ref().map(|range| range.start)));
+        let selected = stretches.iter().position(|stretch| Some(stretch) == self.range.as_ref());
+        let chosen = match (selected, place) {
+            (Some(selected), _) => (selected + if forwards { 1 } else { count - 1 }) % count,
+            (None, Some(place)) => stretches.iter().rposition(|stretch| stretch.start <= place).unwrap_or(0),
+            (None, None) if forwards => 1 % count,
+            (None, None) => count - 1,
+        };
+        let range = stretches[chosen].clone();
+        let window = self.window();
+        if range.end <= window.start || window.end <= range.start {
+            self.show(range.start, window.end - window.start);
+        }
+        self.range = Some(range).filter(|range| *range != self.whole());
+        (self.anchor, self.cursor) = (None, None);
+    }
+
     /// Selects from one cell of the chart to another.
     pub(crate) fn drag(&mut self, from: u16, to: u16) {
         self.pause();
@@ -259,6 +290,36 @@ impl Clock {
         let first = (0..self.columns).take_while(|&column| self.under(column).end <= intervals.start).count();
         let end = (0..self.columns).take_while(|&column| self.under(column).start < intervals.end).count();
         first as u16..end as u16
+    }
+
+    /// The cells of the chart in which a marked interval begins, each with its first mark's label.
+    pub(crate) fn marked_cells(&self) -> Vec<(u16, &str)> {
+        let mut unseen = self.window().start;
+        let marked = (0..self.columns).filter_map(|cell| {
+            // A recording that is still growing may end at a mark.
+            let end = self.under(cell).end;
+            let end = end + u64::from(cell + 1 == self.columns && end == self.intervals);
+            let mark = self.marks.first_in(std::mem::replace(&mut unseen, end)..end)?;
+            Some((cell, mark.label.as_str()))
+        });
+        marked.collect()
+    }
+
+    /// How far across a chart of the window a time lies, out of `width`. All intervals are equally wide, also those
+    /// that a mark has cut short. The window's times are `span`.
+    pub(crate) fn place_of(&self, ns: u64, span: &Range<u64>, width: u64) -> u64 {
+        let (window, ns) = (self.window(), ns.clamp(span.start, span.end.max(span.start)));
+        let interval = self.boundaries.at_or_before(ns).clamp(window.start, window.end - 1);
+        let Range { start, end } = self.ns(interval..interval + 1);
+        let length = u128::from(end.min(span.end).saturating_sub(start).max(1));
+        let passed = u128::from(interval - window.start) * length + u128::from(ns.saturating_sub(start));
+        (passed.saturating_mul(width.into()) / (u128::from(window.end - window.start) * length)) as u64
+    }
+
+    /// Whether the last interval is not like the one before, so that it cannot be drawn as if it had its full length.
+    pub(crate) fn ends_unevenly(&self) -> bool {
+        let last = self.intervals - 1;
+        last == 0 || self.boundaries.time_ns(last) < last.saturating_mul(self.boundaries.interval_ns())
     }
 
     pub(crate) fn cursor_cell(&self) -> Option<u16> {

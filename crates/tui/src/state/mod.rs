@@ -1,6 +1,7 @@
 //! Everything that the user has chosen. The screen is a function of this and of the recording.
 
 mod clock;
+mod marks;
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod fixtures;
+mod marks;
 mod random;
 mod screens;
 mod waiting;

@@ -29,7 +29,7 @@ impl Dice {
     fn event(&mut self, (width, height): (u16, u16)) -> Event {
         use KeyCode::*;
         use MouseEventKind::{Down as Press, Drag, ScrollDown, ScrollUp, Up as Release};
-        let letters: Vec<_> = "123456hjklhjklgGHL,.0$pv+-=[] ooommMIfnNswet/x!i?q(é".chars().collect();
+        let letters: Vec<_> = "123456hjklhjklgGHL,.0$pvbB+-=[] ooommMIfnNswet/x!i?q(é".chars().collect();
         let left = MouseButton::Left;
         match self.below(10) {
             0..6 => Event::Key(Char(self.pick(&letters)).into()),

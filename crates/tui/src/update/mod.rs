@@ -14,10 +14,11 @@ use heaplapse_analysis::{Memory, Metric, Scope};
 pub(crate) use self::browse::reach_goal;
 pub(crate) use self::tabs::{select_finding, show_finding};
 use crate::data::calltree::Label;
+use crate::data::sites::SiteColumn;
 use crate::data::{Answer, Data};
 
 use crate::keymap::{self, Action};
-use crate::state::{self, List, Overlay, Prompt, StacksPane, State, Tab};
+use crate::state::{self, List, Order, Overlay, Prompt, StacksPane, State, Tab};
 
 /// What only the owner of the terminal can do.
 #[derive(Debug, PartialEq)]
@@ -79,11 +80,27 @@ fn act(state: &mut State, data: &Data, action: Action) -> Answer<Option<Effect>>
             state.whole_names = !state.whole_names;
             browse::rename(state);
         }
+        Action::NextMarks | Action::PreviousMarks => select_between_marks(state, action == Action::NextMarks),
         Action::Back => back(state),
         _ if move_in_time(state, data, action)? => {}
         _ => tabs::act(state, data, action)?,
     }
     Ok(None)
+}
+
+/// It turns to what changed there, unless the user is going through the stretches with another order or metric.
+fn select_between_marks(state: &mut State, forwards: bool) {
+    if state.clock.marks.is_empty() {
+        state.message =
+            Some("There are no marks. `heaplapse mark FILE NAME` sets one while recording.".into());
+        return;
+    }
+    if state.clock.range.is_none() {
+        state.sites.order = Order { by: SiteColumn::Change, inverted: false };
+        state.stacks.metric = Metric::ChangeBytes;
+    }
+    (state.sites.picked, state.sites.list) = (None, List::default());
+    state.clock.select_between_marks(forwards);
 }
 
 fn open(state: &mut State, overlay: Overlay) {

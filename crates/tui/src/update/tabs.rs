@@ -59,12 +59,8 @@ fn pane<T: Copy + PartialEq>(all: &[T], current: T, action: Action) -> Option<T>
 }
 
 fn timeline(state: &mut State, data: &Data, action: Action) -> Answer<()> {
-    if sort(
-        &mut state.sites.order,
-        &mut state.sites.list,
-        &view::sites::columns(metrics::Remains::Live, 0),
-        action,
-    ) {
+    let columns = view::sites::columns(state, metrics::Remains::Live, 0);
+    if sort(&mut state.sites.order, &mut state.sites.list, &columns, action) {
         state.sites.picked = None;
         return Ok(());
     }
@@ -77,6 +73,7 @@ fn timeline(state: &mut State, data: &Data, action: Action) -> Answer<()> {
         Action::Enter => {
             let Some((group, _)) = table.selected(state) else { return Ok(()) };
             let metric = match state.sites.order.by {
+                SiteColumn::Change if table.change_bytes(state.sites.list.index) > 0 => Metric::ChangeBytes,
                 SiteColumn::Live => Metric::LeakedBytes,
                 SiteColumn::Allocations => Metric::Allocations,
                 SiteColumn::Temporary => Metric::Temporary,
@@ -247,8 +244,9 @@ fn diff(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     match (state.diff.pane, action) {
         (pane, Action::Metric) => {
             let shown = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::PeakBytes));
-            state.diff.metric =
-                Some(shown.map_or(Metric::PeakBytes, |metric| after(metrics::of_sites(), metric)));
+            // A diff's rows are changes already.
+            let offered = metrics::of_sites().filter(|metric| *metric != Metric::ChangeBytes);
+            state.diff.metric = Some(shown.map_or(Metric::PeakBytes, |metric| after(offered, metric)));
             state.diff.list = List::default();
         }
         (DiffPane::Sites, Action::SortBy(column)) => state.diff.metric = metrics::of_counters().nth(column),

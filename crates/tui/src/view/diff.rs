@@ -88,7 +88,9 @@ fn chart(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, diff: &Dif
     let span = both().map(|point| point.start_ns).min().unwrap_or(0)
         ..both().map(|point| point.end_ns).max().unwrap_or(0);
     axis.origin(canvas);
-    time_axis(canvas, axis.plot, span);
+    let length = u128::from(span.end.saturating_sub(span.start).max(1));
+    let column_of = |ns| (u128::from(ns - span.start) * u128::from(axis.plot.width) / length) as u16;
+    time_axis(canvas, axis.plot, &span, column_of);
     totals(canvas, band.legend, diff, data.diff_remains(state));
     Ok(())
 }

@@ -67,6 +67,7 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
         Action::Enter if state.tab == Tab::Sizes && state.sizes.in_sites => ("source", rank),
         Action::Back if crate::update::can_go_back(state) => (word, 8),
         Action::Back => return None,
+        Action::NextMarks if state.clock.marks.is_empty() => return None,
         Action::Next if findings() < 2 => {
             return None;
         }

@@ -109,6 +109,13 @@ fn scope(state: &State, data: &Data, cells: u16) -> Line<'static> {
         let span = data.recording.span_ns(&scope);
         let end = if scope.to_ns.is_some() { moment(span.end) } else { "end".into() };
         narrowed.push(format!("{}–{end}", moment(span.start)));
+        let selected = state.clock.selected();
+        let label = |boundary| state.clock.marks.exactly_at(boundary).map(|mark| &mark.label);
+        narrowed.extend(match (label(selected.start), label(selected.end)) {
+            (Some(from), Some(to)) => Some(format!("{from} → {to}")),
+            (Some(from), None) => Some(format!("after {from}")),
+            (None, to) => to.map(|to| format!("before {to}")),
+        });
     }
     narrowed.extend(scope.host.iter().map(|host| format!("host {host}")));
     narrowed.extend(scope.labels.iter().map(|(key, value)| format!("{key}={value}")));

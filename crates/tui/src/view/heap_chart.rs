@@ -8,8 +8,8 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::amount;
 use super::strips::{self, Band, series};
+use super::{amount, marks};
 use crate::data::series::{rate, show_rate};
 use crate::data::{Answer, Data};
 use crate::state::State;
@@ -92,6 +92,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
     for level in &lines {
         plot.line(canvas, &points.iter().map(level.bytes).collect::<Vec<_>>(), level.ink);
     }
+    marks::on_plot(canvas, &plot, state);
     chart.finish(canvas, state, &plot);
     band.within(axis).time_axis(canvas, state, data);
 

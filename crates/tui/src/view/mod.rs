@@ -12,6 +12,7 @@ mod header;
 mod heap_chart;
 mod help;
 pub(crate) mod io;
+mod marks;
 mod notes;
 mod popup;
 pub(crate) mod sites;

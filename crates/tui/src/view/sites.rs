@@ -16,8 +16,8 @@ use crate::widgets::bars::sparkline;
 use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
-pub(crate) fn columns(remains: Remains, width: u16) -> [Column<SiteColumn>; 7] {
-    [
+pub(crate) fn columns(state: &State, remains: Remains, width: u16) -> Vec<Column<SiteColumn>> {
+    let mut columns = vec![
         Column::number(SiteColumn::Growth, "GROWTH", 8, 5),
         Column::number(SiteColumn::Live, metrics::name(Metric::LeakedBytes, remains), 8, 6),
         Column::number(SiteColumn::Peak, "AT PEAK", 8, 7),
@@ -25,7 +25,12 @@ pub(crate) fn columns(remains: Remains, width: u16) -> [Column<SiteColumn>; 7] {
         Column::number(SiteColumn::Temporary, "TEMP", 5, 1),
         Column::text(SiteColumn::Trend, "TREND", if width >= 110 { 16 } else { 8 }, 2),
         Column::text(SiteColumn::Site, "SITE", 28, 9).stretching().rising(),
-    ]
+    ];
+    // From the run's start, the change is just what is live.
+    if state.clock.selected().start > 0 || state.sites.order.by == SiteColumn::Change {
+        columns.insert(0, Column::number(SiteColumn::Change, "CHANGE", 9, 8));
+    }
+    columns
 }
 
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
@@ -42,7 +47,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let (order, whole) = (state.sites.order, state.whole_names);
     state.sites.list.index = table.selected_row(state);
 
-    let columns = columns(data.remains(state), area.width);
+    let columns = columns(state, data.remains(state), area.width);
     Table::new(&columns, table.len()).sorted(order).draw(
         canvas,
         area,
@@ -50,6 +55,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
         |row, column, cells| {
             let Some((group, counters)) = table.get(row) else { return Line::default() };
             match column {
+                SiteColumn::Change => signed(table.change_bytes(row), units::size),
                 SiteColumn::Growth => signed(group.growth, |rate| format!("{}/s", units::short_size(rate))),
                 SiteColumn::Live => amount(Some(counters.live_bytes), units::size),
                 SiteColumn::Peak => amount(Some(counters.peak_bytes), units::size),

@@ -60,7 +60,14 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     }
     // Processes peak at different times, so their sites can add up to more than the header's peak.
     let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory)?.totals.peak_bytes;
-    let caveat = if is_sum { "  (each process at its own peak)" } else { "" };
+    let mut caveat = String::from(if is_sum { "  (each process at its own peak)" } else { "" });
+    // A frame has no negative width.
+    if metric == Metric::ChangeBytes {
+        let net = data.usage(&state.moment(), panel.memory)?.total_change_bytes();
+        if let shrunk @ 1.. = total.wrapping_sub(net.cast_unsigned()) {
+            caveat = format!("  (other stacks shrank by {})", show(shrunk));
+        }
+    }
     let selected = panel.browser.selection(&tree, panel.bottom_up);
     let metric_name = match (metric, tree.amount(selected)) {
         (Metric::Allocations, 1) => "allocation",
@@ -81,7 +88,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let [area, detail] = Layout::vertical([Fill(1), Length(detail_rows)]).areas(area);
     frame::node(canvas, detail, data, &tree, selected, facts, &show);
     if let Some(tree_rows) = tree_rows {
-        rows(canvas, area, state, &tree, &tree_rows, caveat);
+        rows(canvas, area, state, &tree, &tree_rows, &caveat);
         return Ok(());
     }
     let panel = &mut state.stacks;
@@ -106,14 +113,7 @@ enum Part {
     Name,
 }
 
-fn rows(
-    canvas: &mut Canvas,
-    area: Rect,
-    state: &mut State,
-    tree: &CallTree,
-    rows: &[TreeRow],
-    caveat: &'static str,
-) {
+fn rows(canvas: &mut Canvas, area: Rect, state: &mut State, tree: &CallTree, rows: &[TreeRow], caveat: &str) {
     let panel = &mut state.stacks;
     let (metric, bottom_up, total) = (panel.metric, panel.bottom_up, tree.amount(tree.root()));
     let selected = panel.browser.selection(tree, bottom_up);

@@ -5,6 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
+use super::marks;
 use crate::data::Data;
 use crate::state::{State, Target};
 use crate::theme::Ink;
@@ -88,14 +89,15 @@ pub(super) fn key(canvas: &mut Canvas, row: Rect, name: Line, value: Line) {
 /// The times from a chart's left edge to its right.
 pub(super) fn window_ns(state: &State, data: &Data) -> std::ops::Range<u64> {
     let window = state.clock.ns(state.clock.window());
-    // A lone interval is as long as the run. Otherwise the last one is drawn as wide as the rest.
-    window.start..if state.clock.whole().end == 1 { data.recording.duration_ns() } else { window.end }
+    let duration_ns = data.recording.duration_ns();
+    window.start..if state.clock.ends_unevenly() { window.end.min(duration_ns) } else { window.end }
 }
 
 /// The window's times, with the range drawn heavy and the cursor marked.
 pub(super) fn axis(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     let clock = &state.clock;
-    time_axis(canvas, area, window_ns(state, data));
+    let span = window_ns(state, data);
+    time_axis(canvas, area, &span, |ns| clock.place_of(ns, &span, area.width.into()) as u16);
     if clock.selected() != clock.whole() {
         for x in clock.cells(clock.selected()).map(|cell| area.x + cell) {
             if canvas.cell(x, area.y).is_some_and(|cell| cell.symbol() == "─") {
@@ -103,6 +105,7 @@ pub(super) fn axis(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
             }
         }
     }
+    marks::on_axis(canvas, area, state);
     if let Some(cell) = clock.cursor_cell() {
         canvas.mark(area.x + cell, area.y, '▲', Ink::Strong);
     }

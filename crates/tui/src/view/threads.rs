@@ -10,7 +10,7 @@ use ratatui::text::Line;
 use super::{amount, below_switches, ending, explain, panes, strips, workers};
 use crate::data::threads::{ThreadColumn, ThreadRow};
 use crate::data::{Answer, Data};
-use crate::state::State;
+use crate::state::{Clock, State};
 use crate::text;
 use crate::theme::Ink;
 use crate::widgets::canvas::{Canvas, inset};
@@ -54,14 +54,14 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
         state.clock.columns = place.width;
         strips::axis(canvas, place, state, data);
     }
-    let window = strips::window_ns(state, data);
+    let (clock, window) = (state.clock.clone(), strips::window_ns(state, data));
     table.draw(canvas, area, &mut state.threads.list, |at, column, cells| {
         let Some(row) = &rows.get(data, at) else { return Line::default() };
         let value = row.number(column);
         match column {
             ThreadColumn::Name => name(data, row, rows.branch(at), cells),
             ThreadColumn::Id => Ink::Faint.line(data.row_id(row).to_string()),
-            ThreadColumn::Lifetime => lifetime(row, &window, cells),
+            ThreadColumn::Lifetime => lifetime(row, &clock, &window, cells),
             ThreadColumn::Peak | ThreadColumn::Resident if row.thread.is_some() => Line::default(),
             ThreadColumn::Allocations => amount(value, units::count),
             ThreadColumn::Cpu | ThreadColumn::Waits => amount(value, units::time),
@@ -89,9 +89,9 @@ fn name(data: &Data, row: &ThreadRow, branch: &str, cells: u16) -> Line<'static>
     line
 }
 
-fn lifetime(row: &ThreadRow, window: &Range<u64>, cells: u16) -> Line<'static> {
-    let (length, columns) = ((window.end - window.start).max(1) as f64, f64::from(cells));
-    let cell = |ns: u64| ((ns as f64 - window.start as f64) / length * columns).clamp(0.0, columns);
+fn lifetime(row: &ThreadRow, clock: &Clock, window: &Range<u64>, cells: u16) -> Line<'static> {
+    const PARTS: u64 = 1 << 20;
+    let cell = |ns: u64| clock.place_of(ns, window, u64::from(cells) * PARTS) as f64 / PARTS as f64;
     let (first, last) =
         (cell(row.start_ns).floor() as usize, cell(row.end_ns.unwrap_or(u64::MAX)).ceil() as usize);
     let ink = if row.thread.is_some() { Ink::Rate } else { Ink::Heap };

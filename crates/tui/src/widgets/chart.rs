@@ -76,11 +76,16 @@ impl Plot {
     }
 
     pub(crate) fn cursor(&self, canvas: &mut Canvas, column: u16) {
+        self.rule(canvas, column, '│', Ink::Strong);
+    }
+
+    /// A line from top to bottom.
+    pub(crate) fn rule(&self, canvas: &mut Canvas, column: u16, glyph: char, ink: Ink) {
         let x = self.area.x + column;
         for y in self.area.y..self.area.bottom() {
             // In a strip of one row, the bar says more than the line would.
             if self.area.height > 1 || canvas.cell(x, y).is_some_and(|cell| cell.symbol() == " ") {
-                overlay(canvas, x, y, '│', Ink::Strong);
+                overlay(canvas, x, y, glyph, ink);
             }
         }
     }
@@ -125,13 +130,13 @@ fn overlay(canvas: &mut Canvas, x: u16, y: u16, glyph: char, ink: Ink) {
 }
 
 /// Draws a line with round times set into it. `span` is in nanoseconds.
-pub(crate) fn time_axis(canvas: &mut Canvas, area: Rect, span: Range<u64>) {
+pub(crate) fn time_axis(canvas: &mut Canvas, area: Rect, span: &Range<u64>, column_of: impl Fn(u64) -> u16) {
     canvas.fill(area, '─', Ink::Rule);
     let length = span.end.saturating_sub(span.start).max(1);
     let step = axis::time_step(length / u64::from(area.width / 10).max(3));
     let mut free_from = 0;
     for at in (span.start.div_ceil(step)..=span.end / step).map(|steps| steps * step) {
-        let column = (u128::from(at - span.start) * u128::from(area.width) / u128::from(length)) as u16;
+        let column = column_of(at);
         let label = units::moment(at);
         if column >= free_from && column + 1 + text::width(&label) <= area.width {
             let place = Rect { x: area.x + column, width: area.width - column, ..area };
