@@ -14,6 +14,7 @@ use heaplapse_shm::layout::{EPOCH_MASK, LaneHeader, ProcessHeader};
 use crate::arch::{self, Caller};
 use crate::fork::Forking;
 use crate::glibc::loaded::LoadWatch;
+use crate::hint::rare;
 use crate::journal::Journal;
 use crate::threads::{self, Tenant};
 use crate::{config, heap, io, memory, process, reentry, segment, sys, unwind};
@@ -84,14 +85,23 @@ pub(crate) fn enter_for(caller: Caller) -> Option<Entered> {
 /// The calling thread's first lane, if it is free and up to date.
 #[inline(always)]
 pub(crate) fn try_enter() -> Option<Entered> {
-    let lane = by_thread_word()?;
-    lane.occupy_by(lane.gate.get()?, None).filter(Entered::is_up_to_date)
+    try_enter_by(None)
 }
 
 #[inline(always)]
 pub(crate) fn try_enter_for(caller: Caller) -> Option<Entered> {
+    try_enter_by(Some(caller))
+}
+
+#[inline(always)]
+fn try_enter_by(caller: Option<Caller>) -> Option<Entered> {
     let lane = by_thread_word()?;
-    lane.occupy_by(lane.gate.get()?, Some(caller)).filter(Entered::is_up_to_date)
+    let entered = lane.occupy_by(lane.gate.get()?, caller)?;
+    if !entered.is_up_to_date() {
+        rare();
+        return None;
+    }
+    Some(entered)
 }
 
 impl Lane {

@@ -55,6 +55,8 @@ pub(crate) struct Cells {
     /// A list of cells whose thread is gone and whose blocks are all freed.
     unused: AtomicU32,
     chunks: [AtomicPtr<Cell>; MAX_CELLS / CHUNK_CELLS],
+    /// Where each chunk would start if it began with cell 0.
+    origins: [AtomicPtr<Cell>; MAX_CELLS / CHUNK_CELLS],
 }
 
 impl Cells {
@@ -63,6 +65,7 @@ impl Cells {
             made: AtomicU32::new(0),
             unused: AtomicU32::new(0),
             chunks: [const { AtomicPtr::new(null_mut()) }; _],
+            origins: [const { AtomicPtr::new(null_mut()) }; _],
         }
     }
 
@@ -88,9 +91,14 @@ impl Cells {
     /// The number must be 0 or come from [`Cells::claim`].
     #[inline(always)]
     pub(super) unsafe fn get(&self, number: u32) -> &'static Cell {
-        let chunk = self.chunks[number as usize % MAX_CELLS / CHUNK_CELLS].load(Relaxed);
         // SAFETY: the chunk was made before the number was handed out, and is permanent.
-        unsafe { &*chunk.add(number as usize % CHUNK_CELLS) }
+        unsafe {
+            &*self
+                .origins
+                .get_unchecked(number as usize / CHUNK_CELLS)
+                .load(Relaxed)
+                .wrapping_add(number as usize)
+        }
     }
 
     /// A cell for the caller, who keeps a list of its own in `spare`. Taking the whole shared list
@@ -113,7 +121,10 @@ impl Cells {
             process::stop(flag::OUT_OF_MEMORY);
             return None;
         };
-        memory::fill(chunk, CHUNK_CELLS * size_of::<Cell>()).map(|_| number)
+        let (index, start) =
+            (number as usize / CHUNK_CELLS, memory::fill(chunk, CHUNK_CELLS * size_of::<Cell>())?);
+        self.origins[index].store(start.wrapping_sub(index * CHUNK_CELLS), Relaxed);
+        Some(number)
     }
 
     /// Changes a cell's holds, and lets it be claimed again if none is left.

@@ -21,6 +21,16 @@ pub(crate) const INLINE_BUCKETS: usize = 12;
 /// No cell has it.
 const NO_STAMP: u64 = u64::MAX;
 
+/// How far the usual way has got with an allocation.
+#[must_use]
+pub(super) enum Attempt {
+    Counted,
+    /// It is counted, and [`Counts::rise`] must follow.
+    Risen,
+    /// Nothing has changed.
+    Failed,
+}
+
 #[repr(C)]
 pub(crate) struct Counts {
     /// What the fast path looks for in a cell: `stamp`, unless the lane [is thorough](Self::is_thorough).
@@ -61,10 +71,11 @@ impl Counts {
 
     /// Whether there is more to do for each block than to count it. All then take the slow path, so that
     /// the fast one need not ask.
-    fn is_thorough(&self) -> bool {
+    pub(super) fn is_thorough(&self) -> bool {
         self.timing.is_some()
     }
 
+    /// Counts a block of the process's `malloc`.
     #[inline(always)]
     pub(crate) fn allocated(
         &mut self,
@@ -73,7 +84,13 @@ impl Counts {
         size: usize,
         journal: &mut Journal,
     ) {
-        self.allocated_by(site, address, size, journal, |block| LOCAL.shadow.put(address, block));
+        match self.try_allocated(site, address, size, |block| LOCAL.shadow.put_quickly(address, block)) {
+            Attempt::Counted => {}
+            Attempt::Risen => self.rise(journal),
+            Attempt::Failed => self.allocated_slowly(site, address, size, journal, move |block| {
+                LOCAL.shadow.put(address, block)
+            }),
+        }
     }
 
     /// `put` adds the block to the shadow table.
@@ -84,57 +101,79 @@ impl Counts {
         address: usize,
         size: usize,
         journal: &mut Journal,
-        put: impl FnOnce(Block) -> Option<EntryId>,
+        put: impl FnOnce(Block) -> Option<EntryId> + Copy,
     ) {
-        // SAFETY: sites are permanent and this lane's own.
-        let cells = &unsafe { site.as_ref() }.cells;
-        // SAFETY: the table holds only inline buckets.
-        let number = inline_bucket(size).map_or(0, |bucket| unsafe { *cells.get_unchecked(bucket) });
-        // SAFETY: a site holds claimed numbers or 0.
-        let cell = unsafe { LOCAL.cells.get(number) };
-        if cell.stamp.load(Relaxed) != self.quick_stamp {
-            rare();
-            self.allocated_slowly(site, number, address, size, journal, put);
-            return;
-        }
-        // SAFETY: the stamp is set together with the slot.
-        let slot = unsafe { cell.slot() };
-        if put(Block { cell: number, size }).is_some() {
-            self.count_allocation(slot, address, size, journal);
+        match self.try_allocated(site, address, size, put) {
+            Attempt::Counted => {}
+            Attempt::Risen => self.rise(journal),
+            Attempt::Failed => self.allocated_slowly(site, address, size, journal, put),
         }
     }
 
-    /// `number` is the site's cell for this size, or 0.
-    #[inline(never)]
-    fn allocated_slowly(
+    /// The usual case, which makes no call of its own.
+    #[inline(always)]
+    pub(super) fn try_allocated(
         &mut self,
         site: NonNull<Site>,
-        number: u32,
+        address: usize,
+        size: usize,
+        put: impl FnOnce(Block) -> Option<EntryId>,
+    ) -> Attempt {
+        let Some(number) = inline_cell(site, size) else { return Attempt::Failed };
+        // SAFETY: a site holds claimed numbers or 0.
+        let cell = unsafe { LOCAL.cells.get(number) };
+        if cell.stamp.load(Relaxed) != self.quick_stamp || put(Block { cell: number, size }).is_none() {
+            rare();
+            return Attempt::Failed;
+        }
+        // SAFETY: the stamp is set together with the slot.
+        self.count_allocation(unsafe { cell.slot() }, address, size)
+    }
+
+    #[inline(never)]
+    pub(super) fn allocated_slowly(
+        &mut self,
+        site: NonNull<Site>,
         address: usize,
         size: usize,
         journal: &mut Journal,
         put: impl FnOnce(Block) -> Option<EntryId>,
-    ) -> Option<()> {
-        let (number, slot) = match number {
-            0 => self.open_for_allocation(site, bucket_of(size), journal)?,
+    ) {
+        let opened = match inline_cell(site, size) {
+            None | Some(0) => self.open_for_allocation(site, bucket_of(size), journal),
             // SAFETY: a site holds claimed numbers.
-            _ => (number, self.own_slot(number, unsafe { LOCAL.cells.get(number) }, journal)?),
+            Some(number) => {
+                Some(number).zip(self.own_slot(number, unsafe { LOCAL.cells.get(number) }, journal))
+            }
         };
-        let entry = put(Block { cell: number, size })?;
-        self.count_allocation(slot, address, size, journal);
-        if let Some(timing) = &mut self.timing {
-            timing.allocated(LOCAL.shadow.births.place(entry)?, slot.get(word::ALLOCATIONS));
+        let Some((number, slot)) = opened else { return };
+        let Some(entry) = put(Block { cell: number, size }) else { return };
+        if let Attempt::Risen = self.count_allocation(slot, address, size) {
+            self.rise(journal);
         }
-        Some(())
+        if let Some(timing) = &mut self.timing
+            && let Some(birth) = LOCAL.shadow.births.place(entry)
+        {
+            timing.allocated(birth, slot.get(word::ALLOCATIONS));
+        }
     }
 
     #[inline(always)]
-    fn count_allocation(&mut self, slot: Counters, address: usize, size: usize, journal: &Journal) {
+    fn count_allocation(&mut self, slot: Counters, address: usize, size: usize) -> Attempt {
         save_if_peak_has_passed(slot);
         slot.add(word::ALLOCATIONS, 1);
         slot.add(word::ALLOCATED_BYTES, size as u64);
         self.newest = address;
-        self.share.add(size, journal.turn);
+        if self.share.add(size) {
+            rare();
+            return Attempt::Risen;
+        }
+        Attempt::Counted
+    }
+
+    #[inline(always)]
+    pub(super) fn rise(&mut self, journal: &Journal) {
+        self.share.rise(journal.turn);
     }
 
     /// Counts any free.
@@ -155,21 +194,31 @@ impl Counts {
         }
     }
 
-    /// Counts a free, unless its cell has no slot in this turn yet, or the lane is thorough.
+    /// Counts a free, if its cell is the thread's own and has a slot in this turn, and the lane is not thorough.
     #[inline(always)]
-    pub(super) fn try_freed(&mut self, block: Block, address: usize) -> bool {
+    pub(super) fn try_freed_own(&mut self, block: Block, address: usize) -> bool {
         // SAFETY: the shadow table holds claimed numbers.
         let cell = unsafe { LOCAL.cells.get(block.cell) };
-        let (slot, is_temporary) = if cell.stamp.load(Relaxed) == self.quick_stamp {
-            // SAFETY: the stamp is set together with the slot.
-            (unsafe { cell.slot() }, address == self.newest)
-        } else {
+        if cell.stamp.load(Relaxed) != self.quick_stamp {
             rare();
-            let Some(slot) = self.foreign.get(block.cell.into()) else { return false };
-            (slot, false)
-        };
-        self.count_free(slot, block.size, is_temporary);
+            return false;
+        }
+        // SAFETY: the stamp is set together with the slot.
+        self.count_free(unsafe { cell.slot() }, block.size, address == self.newest);
         true
+    }
+
+    /// The same for another thread's cell.
+    #[inline(always)]
+    pub(super) fn try_freed_foreign(&mut self, block: Block) -> bool {
+        let Some(slot) = self.foreign.get(block.cell.into()) else { return false };
+        self.count_free(slot, block.size, false);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn try_freed(&mut self, block: Block, address: usize) -> bool {
+        self.try_freed_own(block, address) || self.try_freed_foreign(block)
     }
 
     #[inline(always)]
@@ -285,9 +334,10 @@ impl Counts {
     }
 }
 
-/// [`bucket_of`] for the inline buckets, by a table: `bsr` is microcode on AMD before Zen 4.
+/// The site's cell for a size of the inline buckets, or 0. [`bucket_of`] is in a table, since `bsr` is
+/// microcode on AMD before Zen 4.
 #[inline(always)]
-fn inline_bucket(size: usize) -> Option<usize> {
+fn inline_cell(site: NonNull<Site>, size: usize) -> Option<u32> {
     const LARGEST: usize = 8 << (INLINE_BUCKETS - 1);
     static BY_WORDS: [u8; LARGEST / 8 + 1] = {
         let (mut table, mut words) = ([0; LARGEST / 8 + 1], 0);
@@ -301,7 +351,8 @@ fn inline_bucket(size: usize) -> Option<usize> {
         rare();
         return None;
     }
-    Some(BY_WORDS[size.div_ceil(8)].into())
+    // SAFETY: sites are permanent and this lane's own, and the table holds only inline buckets.
+    Some(*unsafe { site.as_ref().cells.get_unchecked(usize::from(BY_WORDS[size.div_ceil(8)])) })
 }
 
 /// A slot that has not changed since the last peak still shows what it held then.

@@ -7,6 +7,8 @@ mod shadow;
 mod spaced;
 mod total;
 
+use core::hint::black_box;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
 use heaplapse_shm::layout::tables::Tables;
@@ -18,13 +20,17 @@ pub(crate) use shadow::Shadow;
 pub(crate) use spaced::{Request, try_release_spaced};
 pub(crate) use total::{Batching, Total};
 
+use self::counts::Attempt;
+use self::shadow::{Block, EntryId, Taken};
 use crate::arch::{Caller, with_caller};
 use crate::config::Config;
 use crate::glibc::startup;
-use crate::lane::{self, Work};
+use crate::hint::rare;
+use crate::lane::{self, Entered, Work};
 use crate::leaks::{self, Resizing};
 use crate::process::LOCAL;
 use crate::ranges;
+use crate::unwind::Site;
 
 /// `has_older_blocks` says that the heap has some that were never counted.
 pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) -> Option<()> {
@@ -59,13 +65,38 @@ pub(crate) fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize
         && let Some(site) = entered.stacks.known_site(caller)
     {
         let address = entered.serve(caller, real);
-        let work = &mut *entered;
-        if address != 0 {
-            work.heap.allocated(site, address, size, &mut work.journal);
+        if address == 0 {
+            rare();
+            return 0;
         }
-        return address;
+        // All that is rare goes on by a jump, so that the hook has few registers to save.
+        return match entered
+            .heap
+            .try_allocated(site, address, size, |block| LOCAL.shadow.put_quickly(address, block))
+        {
+            Attempt::Counted => address,
+            Attempt::Risen => rise(address, entered),
+            Attempt::Failed => finish_allocation(address, size, site, entered),
+        };
     }
     allocate_slowly(size, caller.pc, caller.sp, caller.bp, real)
+}
+
+#[inline(never)]
+fn rise(address: usize, mut entered: Entered) -> usize {
+    let work = &mut *entered;
+    work.heap.rise(&work.journal);
+    // Or the caller would keep the address itself, and could not jump here.
+    black_box(address)
+}
+
+#[inline(never)]
+fn finish_allocation(address: usize, size: usize, site: NonNull<Site>, mut entered: Entered) -> usize {
+    let work = &mut *entered;
+    work.heap.allocated_slowly(site, address, size, &mut work.journal, move |block| {
+        LOCAL.shadow.put(address, block)
+    });
+    black_box(address)
 }
 
 /// Takes the caller in pieces, which keeps it in registers on the fast path.
@@ -102,17 +133,60 @@ pub(crate) fn release(address: usize) {
     }
 }
 
-/// [`release`] for the usual case. It makes no call, so its hook need save no register. Returns
-/// `false`, having changed nothing, where there is more to do.
+/// [`release`], and then the real call. The usual case makes no other, so its hook need save no register.
 #[inline(always)]
-pub(crate) fn try_release(address: usize) -> bool {
-    let Some(found) = LOCAL.shadow.find_quickly(address) else { return address == 0 };
-    let is_counted = !found.is_watched
-        && lane::try_enter().is_some_and(|mut entered| entered.heap.try_freed(found.block, address));
-    if is_counted {
-        found.remove();
+pub(crate) fn release_before(address: usize, real: impl FnOnce(usize)) {
+    let Some(found) = LOCAL.shadow.find_quickly(address).filter(|found| !found.is_watched) else {
+        return if address == 0 { real(0) } else { release_slowly(address, real) };
+    };
+    let Some(mut entered) = lane::try_enter() else { return release_slowly(address, real) };
+    let is_counted = entered.heap.try_freed_own(found.block, address);
+    if !is_counted && found.block.cell == 0 {
+        drop(entered);
+        return release_slowly(address, real);
     }
-    is_counted
+    found.remove();
+    if !is_counted {
+        return finish_release(address, found.block, found.id(), entered, real);
+    }
+    drop(entered);
+    real(address);
+}
+
+#[cold]
+#[inline(never)]
+fn release_slowly(address: usize, real: impl FnOnce(usize)) {
+    release(address);
+    real(address);
+}
+
+#[inline(never)]
+fn finish_release(
+    address: usize,
+    block: Block,
+    entry: EntryId,
+    mut entered: Entered,
+    real: impl FnOnce(usize),
+) {
+    if entered.heap.is_thorough() || !entered.heap.try_freed_foreign(block) {
+        return finish_release_slowly(address, block, entry, entered, real);
+    }
+    drop(entered);
+    real(address);
+}
+
+#[inline(never)]
+fn finish_release_slowly(
+    address: usize,
+    block: Block,
+    entry: EntryId,
+    mut entered: Entered,
+    real: impl FnOnce(usize),
+) {
+    let work = &mut *entered;
+    work.heap.freed(Taken { block, born_ns: LOCAL.shadow.births.time_ns(entry) }, address, &mut work.journal);
+    drop(entered);
+    real(address);
 }
 
 pub(crate) enum Resized {
@@ -151,11 +225,7 @@ pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce(
 /// The new block is not counted, but the old one may have been.
 #[cold]
 #[inline(never)]
-fn resize_uncounted(
-    old: usize,
-    real: impl FnOnce() -> Resized,
-    put_back: impl FnOnce(shadow::Block),
-) -> Resized {
+fn resize_uncounted(old: usize, real: impl FnOnce() -> Resized, put_back: impl FnOnce(Block)) -> Resized {
     let entered = if LOCAL.shadow.holds(old) { lane::enter() } else { None };
     let Some(mut entered) = entered else { return real() };
     let _resizing = Resizing::begin(entered.lane);
@@ -170,13 +240,7 @@ fn resize_uncounted(
 
 /// Counts the free of a block that was resized, or puts it back.
 #[inline(always)]
-fn settle(
-    work: &mut Work,
-    old: usize,
-    block: Option<shadow::Taken>,
-    result: &Resized,
-    put_back: impl FnOnce(shadow::Block),
-) {
+fn settle(work: &mut Work, old: usize, block: Option<Taken>, result: &Resized, put_back: impl FnOnce(Block)) {
     match (block, result) {
         (Some(taken), Resized::Failed) => put_back(taken.block),
         (Some(taken), _) => work.heap.freed(taken, old, &mut work.journal),

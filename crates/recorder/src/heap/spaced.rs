@@ -68,13 +68,20 @@ impl Request {
         if address != 0
             && let Some(site) = site
         {
-            work.heap
-                .allocated_by(site, address, self.size, &mut work.journal, |block| self.put(address, block));
+            work.heap.allocated_by(
+                site,
+                address,
+                self.size,
+                &mut work.journal,
+                #[inline(always)]
+                move |block| self.put(address, block),
+            );
         }
     }
 }
 
-/// [`super::try_release`] for a block of such an allocator.
+/// [`super::release`] for the usual case, and a block of such an allocator. It makes no call. Returns `false`,
+/// having changed nothing, where there is more to do.
 #[inline(always)]
 pub(crate) fn try_release_spaced(address: usize) -> bool {
     let Some(found) = LOCAL.shadow.find_spaced_quickly(address) else { return address == 0 };

@@ -48,39 +48,43 @@ pub(crate) enum Batching {
 /// A thread's part of the total.
 #[derive(Default)]
 pub(super) struct Share {
-    pending: i64,
-    /// `pending` may rise this far before anything has to be looked at.
+    /// The bytes that are yet to be added to the total, plus `batch`. So a free only has to look at its sign.
+    level: i64,
+    /// `level` may rise this far before anything has to be looked at.
     ceiling: i64,
-    floor: i64,
+    batch: i64,
 }
 
 impl Share {
+    /// Returns whether [`Self::rise`] must follow.
     #[inline(always)]
-    pub(super) fn add(&mut self, bytes: usize, turn: Counters) {
-        self.pending = self.pending.wrapping_add(bytes as i64);
-        if self.pending > self.ceiling {
-            rare();
-            self.rise(turn);
-        }
+    pub(super) fn add(&mut self, bytes: usize) -> bool {
+        self.level = self.level.wrapping_add(bytes as i64);
+        self.level > self.ceiling
     }
 
     #[inline(always)]
     pub(super) fn subtract(&mut self, bytes: usize) {
-        self.pending = self.pending.wrapping_sub(bytes as i64);
-        if self.pending < self.floor {
+        self.level = self.level.wrapping_sub(bytes as i64);
+        if self.level < 0 {
             rare();
             self.flush();
         }
     }
 
+    #[inline(always)]
+    fn pending(&self) -> i64 {
+        self.level - self.batch
+    }
+
     #[inline(never)]
-    fn rise(&mut self, turn: Counters) {
-        let (total, batch) = (&LOCAL.total, -self.floor);
-        if self.pending > batch {
+    pub(super) fn rise(&mut self, turn: Counters) {
+        let (total, batch) = (&LOCAL.total, self.batch);
+        if self.pending() > batch {
             self.flush();
         }
         let shared = total.live.0.load(Relaxed);
-        let live = (shared + self.pending).max(0) as u64;
+        let live = (shared + self.pending()).max(0) as u64;
         let highest = turn.get(word::MAX_LIVE).max(live);
         turn.set(word::MAX_LIVE, highest);
         let is_alone = threads::is_alone();
@@ -93,12 +97,13 @@ impl Share {
         }
         // Among several threads the peak rises in steps, or a growing heap would write it on every call.
         let step = if is_alone { 0 } else { (live / 64) as i64 };
-        self.ceiling = (highest as i64 - shared).max(self.pending + step).min(batch);
+        self.ceiling = (highest as i64 - shared).max(self.pending() + step).min(batch) + batch;
     }
 
     #[inline(always)]
     fn flush(&mut self) {
-        LOCAL.total.live.0.fetch_add(core::mem::take(&mut self.pending), Relaxed);
+        LOCAL.total.live.0.fetch_add(self.pending(), Relaxed);
+        self.level = self.batch;
         self.look_again();
     }
 
@@ -109,9 +114,10 @@ impl Share {
 
     pub(super) fn set_batching(&mut self, batching: Batching) {
         self.flush();
-        self.floor = match batching {
-            Batching::Usual => -BATCH,
+        self.batch = match batching {
+            Batching::Usual => BATCH,
             Batching::Never => 0,
         };
+        self.level = self.batch;
     }
 }

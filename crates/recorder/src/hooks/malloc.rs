@@ -79,17 +79,16 @@ fn resized(size: usize, result: usize) -> Resized {
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[inline(never)]
 pub(super) unsafe extern "C" fn free(address: usize) {
-    match heap::try_release(address).then(|| FREE.if_known()).flatten() {
+    heap::release_before(address, |address| match FREE.if_known() {
         // SAFETY: the program's own call, passed on.
         Some(real) => unsafe { real(address) },
-        None => free_slowly(address),
-    }
+        None => first_free(address),
+    });
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_slowly(address: usize) {
-    release(address);
+fn first_free(address: usize) {
     // SAFETY: the program's own call, passed on.
     unsafe { FREE.call([address]) };
 }

@@ -12,12 +12,15 @@ use core::ptr::{NonNull, null_mut};
 use super::Site;
 use super::check::{self, Check, Failure};
 use crate::arch::{self, Caller};
-use crate::collections::{List, spread};
+use crate::collections::List;
 use crate::memory;
 
 /// Beyond this the trie starts again, which sheds the paths that are no longer hot.
 const MAX_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: core::ops::RangeInclusive<usize> = 2 << 10..=256 << 10;
+
+/// The golden ratio, in the 32 bits that fit into an instruction.
+const SPREAD: u32 = 0x9e37_79b1;
 
 /// One read of a walk.
 #[derive(Clone, Copy)]
@@ -37,8 +40,8 @@ static NO_RUNS: [usize; 2] = [0; 2];
 #[repr(C)]
 pub(super) struct Trie {
     runs: NonNull<*mut Key>,
-    /// The table has `1 << (64 - shift)` places.
-    shift: u32,
+    /// The table has `1 << (32 - shift)` places.
+    shift: u8,
     mask: usize,
     count: usize,
     chunks: List<NonNull<[Check]>>,
@@ -50,13 +53,14 @@ pub(super) struct Trie {
 impl Trie {
     pub(super) fn new() -> Self {
         let runs = NonNull::from(&NO_RUNS).cast();
-        Self { runs, shift: 63, mask: 0, count: 0, chunks: List::default(), chunk: 0, used: 0, bytes: 0 }
+        Self { runs, shift: 31, mask: 0, count: 0, chunks: List::default(), chunk: 0, used: 0, bytes: 0 }
     }
 
     /// The place of the run with this key, or else the free one where it belongs; and what it holds.
     #[inline(always)]
     fn place(&self, key: Key) -> (NonNull<*mut Key>, *mut Key) {
-        let mut index = (spread((key.0.rotate_left(29) ^ key.1) as u64) >> self.shift) as usize;
+        let hash = (key.1 as u32).wrapping_mul(SPREAD).wrapping_add(key.0 as u32).wrapping_mul(SPREAD);
+        let mut index = hash.wrapping_shr(self.shift.into()) as usize;
         loop {
             // SAFETY: the index is below the capacity, and each place is null or a key.
             unsafe {
@@ -181,7 +185,7 @@ impl Trie {
         let capacity = (old_capacity * 2).max(256);
         let runs = memory::borrow(capacity * size_of::<usize>())?.cast();
         let old = core::mem::replace(&mut self.runs, runs);
-        (self.shift, self.mask) = (64 - capacity.ilog2(), capacity - 1);
+        (self.shift, self.mask) = (32 - capacity.ilog2() as u8, capacity - 1);
         // SAFETY: the old table came from `borrow` unless there was none; the new one has room.
         unsafe {
             for run in (0..old_capacity).map(|index| old.add(index).read()).filter(|run| !run.is_null()) {

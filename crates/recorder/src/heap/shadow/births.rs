@@ -38,7 +38,7 @@ impl Births {
 
     /// 0 where it is unknown.
     #[inline(always)]
-    pub(super) fn time_ns(&self, entry: EntryId) -> u64 {
+    pub(in crate::heap) fn time_ns(&self, entry: EntryId) -> u64 {
         if self.are_kept() { self.place(entry).map_or(0, |place| place.load(Relaxed)) } else { 0 }
     }
 }

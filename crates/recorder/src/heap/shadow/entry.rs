@@ -12,6 +12,7 @@
 //! The code is the size, or one of the three highest codes. A block too large for its code covers
 //! the next two places too, so its size goes there.
 
+use core::hint::select_unpredictable;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -47,8 +48,14 @@ pub(in crate::heap) struct Found<'a> {
 }
 
 impl Found<'_> {
+    /// The fast path need not ask, since it leaves all of cell 0 to the slow one.
     #[inline(always)]
-    pub(super) fn id(&self) -> EntryId {
+    pub(super) fn is_empty(&self) -> bool {
+        self.block == Block { cell: 0, size: 0 }
+    }
+
+    #[inline(always)]
+    pub(in crate::heap) fn id(&self) -> EntryId {
         EntryId::of(self.entry)
     }
 
@@ -74,15 +81,26 @@ impl<const LARGE: u32> Coding<LARGE> {
     /// Like `LARGE`, for a block whose free means that a module was unloaded.
     const WATCHED: u32 = LARGE - WATCHED_BELOW_LARGE;
 
+    /// Whether so many blocks are large that a branch on it would often be mispredicted.
+    const IS_OFTEN_LARGE: bool = LARGE < u8::MAX as u32;
+
     #[inline(always)]
-    pub(super) fn write([entry, low, high]: &Entries, tag: u32, Block { cell, size }: Block) -> EntryId {
-        if size < Self::WATCHED as usize {
+    pub(super) fn write(entries: &Entries, tag: u32, Block { cell, size }: Block) -> EntryId {
+        let [entry, low, high] = entries;
+        let [low_part, high_part] = [size, size >> 24].map(|part| (part as u32) << 8 | Self::SIZE_PART);
+        if Self::IS_OFTEN_LARGE {
+            // A small block's parts go to its own entry, which is written last.
+            let is_large = size >= Self::WATCHED as usize;
+            entries[2 * usize::from(is_large)].store(high_part, Relaxed);
+            entries[usize::from(is_large)].store(low_part, Relaxed);
+            entry.store(cell << 8 | tag | select_unpredictable(is_large, LARGE, size as u32), Relaxed);
+        } else if size < Self::WATCHED as usize {
             entry.store(cell << 8 | tag | size as u32, Relaxed);
         } else {
             rare();
             entry.store(cell << 8 | tag | LARGE, Relaxed);
-            low.store((size as u32) << 8 | Self::SIZE_PART, Relaxed);
-            high.store(((size >> 24) as u32) << 8 | Self::SIZE_PART, Relaxed);
+            low.store(low_part, Relaxed);
+            high.store(high_part, Relaxed);
         }
         EntryId::of(entry)
     }
@@ -92,13 +110,16 @@ impl<const LARGE: u32> Coding<LARGE> {
         let value = entry.load(Relaxed);
         // Another tag than the caller's makes a code above `LARGE`.
         let code = (value ^ tag) & 0xff;
+        let large_size = || (low.load(Relaxed) >> 8) as usize | ((high.load(Relaxed) >> 8) as usize) << 24;
         let size = match code {
-            _ if value == 0 => return None,
+            _ if Self::IS_OFTEN_LARGE && code <= LARGE && code != Self::SIZE_PART => {
+                select_unpredictable(code < Self::WATCHED, code as usize, large_size())
+            }
             _ if code < Self::WATCHED => code as usize,
             _ if code == Self::SIZE_PART || code > LARGE => return None,
             _ => {
                 rare();
-                (low.load(Relaxed) >> 8) as usize | ((high.load(Relaxed) >> 8) as usize) << 24
+                large_size()
             }
         };
         Some(Found { entry, block: Block { cell: value >> 8, size }, is_watched: code == Self::WATCHED })

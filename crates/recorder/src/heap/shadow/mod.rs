@@ -87,16 +87,17 @@ impl Shadow {
     /// Adds a block of the process's `malloc`.
     #[inline(always)]
     pub(super) fn put(&self, address: usize, block: Block) -> Option<EntryId> {
+        self.put_quickly(address, block).or_else(|| self.put_slowly(address, block.cell, block.size))
+    }
+
+    /// The usual case of [`Self::put`], which makes no call.
+    #[inline(always)]
+    pub(super) fn put_quickly(&self, address: usize, block: Block) -> Option<EntryId> {
         // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
             let spacing = self.quick_spacing.load(Relaxed);
-            if spacing != 0
-                && let Some(entry) = self.paged.put_quickly(address, block, spacing)
-            {
-                return Some(entry);
-            }
-            return self.put_slowly(address, block.cell, block.size);
+            return if spacing == 0 { None } else { self.paged.put_quickly(address, block, spacing) };
         };
         Some(place.write(block))
     }
@@ -120,8 +121,8 @@ impl Shadow {
         self.paged.put(address, block, spacing)
     }
 
-    /// The usual case of a search for a block of the process's `malloc`. It makes no call, and `None`
-    /// proves nothing.
+    /// The usual case of a search for a block of the process's `malloc`. It makes no call, and neither `None`
+    /// nor an [empty](Found::is_empty) entry proves anything.
     #[inline(always)]
     pub(super) fn find_quickly(&self, address: usize) -> Option<Found<'_>> {
         let Some(place) = self.flat.by_shortcut(address) else {
@@ -140,12 +141,16 @@ impl Shadow {
     /// `None` for a block that was not counted: it is inherited, or older than the hooks.
     #[inline(always)]
     pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
-        self.find_quickly(address).or_else(|| self.find_slowly(address))
+        self.find_quickly(address).filter(|found| !found.is_empty()).or_else(|| self.find_slowly(address))
     }
 
     #[inline(never)]
     fn find_slowly(&self, address: usize) -> Option<Found<'_>> {
-        self.flat.by_tree(address).and_then(flat::Place::read).or_else(|| self.paged.find(address))
+        self.flat
+            .by_tree(address)
+            .and_then(flat::Place::read)
+            .filter(|found| !found.is_empty())
+            .or_else(|| self.paged.find(address))
     }
 
     #[inline(always)]

@@ -179,7 +179,8 @@ impl Paged {
 
     pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
         let top = Self::top_sheet(self.top_sheets.by_tree(address)?);
-        core::iter::successors(top, |sheet| sheet.below()).find_map(|sheet| sheet.find(address))
+        core::iter::successors(top, |sheet| sheet.below())
+            .find_map(|sheet| sheet.find(address).filter(|found| !found.is_empty()))
     }
 
     /// The bytes of the sheets of the page that holds `address`.

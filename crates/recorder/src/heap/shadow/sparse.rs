@@ -63,7 +63,11 @@ impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
 
     #[inline(always)]
     fn shortcut(&self, address: usize) -> &Shortcut<T> {
-        &self.shortcuts[(address >> LEAF_BITS) % SHORTCUTS]
+        // By its offset, which takes a shift less than its index would.
+        let each = size_of::<Shortcut<T>>();
+        let offset = (address >> (LEAF_BITS - each.ilog2())) & ((SHORTCUTS - 1) * each);
+        // SAFETY: it is that of an element.
+        unsafe { &*self.shortcuts.as_ptr().byte_add(offset) }
     }
 
     /// The place of `address`, if its leaf exists.
