@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use heaplapse_format::extras::{Counted, Counting, Max};
+use heaplapse_format::extras::{Counted, Counting, LostInAll, Max, Sum};
 use heaplapse_format::{End, Exit, Header, ProcessId, Warning};
 use heaplapse_inspect::Obstacle;
+use heaplapse_shm::note::Note;
 use heaplapse_text as text;
 
 use crate::clock::Clock;
@@ -122,6 +123,9 @@ impl Collector {
         };
         let is_off = !options.python.counts_objects();
         collector.sink.records.add_extra(Counted::new(Counting::PythonObjects, Max(false), Max(is_off)));
+        if options.leaks {
+            collector.sink.records.add_extra(LostInAll::new(Sum(0), Sum(0), Max(false)));
+        }
         if program.obstacle.is_some() {
             collector.with_tree(Tree::begin_first_unseen);
         }
@@ -175,9 +179,17 @@ impl Collector {
         had_news
     }
 
+    /// With [`Options::leaks`], scans all processes now: they are about to get a signal that may end them.
+    pub fn scan(&mut self) {
+        self.with_tree(|tree, context| tree.scan(None, false, context));
+    }
+
     /// Each kind of question has an arm here. The program goes on once the reply is used or dropped.
     fn answer(&mut self, asked: Asked) {
         match asked.note() {
+            Some(Note::LastScan {}) => {
+                self.with_tree(|tree, context| tree.scan(Some(asked.pid), true, context))
+            }
             _ => {}
         }
     }
@@ -220,7 +232,7 @@ impl Collector {
         if self.marks.are_waiting() && self.sink.intervals.try_to_end_now() {
             self.end_interval_at_marks();
         } else if self.sink.intervals.is_over() {
-            self.end_interval();
+            self.end_interval(|_, _| {});
         }
         self.sink.catalog.exchange_with_symbolizer(&mut self.sink.records);
         let now_ns = self.clock.now_ns();
@@ -234,19 +246,20 @@ impl Collector {
 
     /// The step for the marks that are waiting. They share one moment.
     fn end_interval_at_marks(&mut self) {
-        self.end_interval();
+        self.end_interval(|tree, context| tree.scan(None, false, context));
         self.sink.hand_over();
         self.marks.set(self.sink.intervals.start_ns() - 1, &mut self.sink.records);
     }
 
-    /// Closes the epoch of every process, and sums what they did in it.
-    fn end_interval(&mut self) {
+    /// Closes the epoch of every process, and sums what they did in it. `last_step` still belongs to it.
+    fn end_interval(&mut self, last_step: impl FnOnce(&mut Tree, &mut Context)) {
         self.with_tree(Tree::look_for_silent_arrivals);
         let dead = self.tree.poll_deaths();
         if !dead.is_empty() {
             self.hear_and_bury(&dead);
         }
         self.sink.intervals.catch_up_with_clock();
+        self.with_tree(last_step);
         self.settle(SETTLE_TIME.min(self.options.interval / 2));
         self.with_tree(Tree::collect);
     }
@@ -263,6 +276,7 @@ impl Collector {
     pub fn stop(mut self) -> Collected {
         while self.take_news() && !self.tree.is_empty() && !self.sink.intervals.is_over() {}
         self.with_tree(Tree::stop_waiting);
+        self.with_tree(|tree, context| tree.scan(None, true, context));
         self.tree.detach();
         self.settle(LAST_SETTLE_TIME);
         let duration_ns = self.with_tree(Tree::finish);

@@ -13,6 +13,7 @@
 //! | `marks` | Marks that wait for their interval's end, and the socket of `heaplapse mark` |
 //! | `tree` | Which images exist, whose children they are, and how they ended |
 //! | `image` | One image: from its notes and slots to rows |
+//! | `scan` | Which blocks of a stopped process are lost, and who holds the others |
 //! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
 //! | `probes` | What is learnt of a process from outside: /proc, pidfds, its files, hardware counters |
 //! | `protocol` | Reading shared memory while it is being written |
@@ -29,6 +30,7 @@ mod options;
 mod output;
 mod probes;
 mod protocol;
+mod scan;
 mod secrets;
 mod system;
 #[cfg(test)]

@@ -25,6 +25,8 @@ pub struct Options {
     pub python_depth: u32,
     /// Whether each block is timed from its allocation to its free.
     pub lifetimes: bool,
+    /// Whether processes are scanned for lost blocks.
+    pub leaks: bool,
     pub labels: Labels,
     pub debug_dirs: Vec<PathBuf>,
 }
@@ -67,6 +69,7 @@ impl Default for Options {
             python: Python::default(),
             python_depth: Self::MAX_PYTHON_DEPTH,
             lifetimes: false,
+            leaks: false,
             labels: Labels::new(),
             debug_dirs: Vec::new(),
         }

@@ -1,5 +1,7 @@
 //! The words for what was not seen, each with what to do about it.
 
+pub(crate) mod scans;
+
 use std::path::Path;
 
 use heaplapse_format::{Measured, Warning, WarningKind as Kind};

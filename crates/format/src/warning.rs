@@ -55,6 +55,8 @@ kinds! {
     CutStacks = "cut-stacks",
     /// Some I/O was not counted, or not by its file.
     Io = "io",
+    /// A scan for lost blocks could not be made or trusted, or may have missed some.
+    Scan = "scan",
     /// A limit was reached.
     Limit = "limit",
     /// A part of the run is lost: a file is damaged, or a program wrote over the recorder's memory.

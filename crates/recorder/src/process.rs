@@ -172,6 +172,7 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
     header.flags.fetch_or(config.flags, Relaxed);
     let has_older_blocks = parent_image != 0 || config.flags & flag::EARLY_CALLS != 0;
     heap::start(config, has_older_blocks, &header.tables)?;
+    header.tables.is_scan_due.store(sys::address_of(&header.is_scan_due) as u64, Release);
     if parent_image == 0 {
         crate::hooks::install(config, header);
     } else {

@@ -74,6 +74,8 @@ notes! {
     /// The packet's last note is a question, and any before that are `File`s. If the sender `waits`, it gets
     /// a packet with [`HEARD`], then one with the length of the answer, and then the answer unless that is empty.
     40 Question { waits },
+    /// A question: the sender is exiting, and waits for its scan for lost blocks.
+    64 LastScan {},
 
     /// Defines the lane's next module number. `key` is 0 where the file could not be opened.
     16 Module { key; path },

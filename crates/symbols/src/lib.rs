@@ -14,12 +14,14 @@ mod search;
 mod section;
 mod source_names;
 mod table;
+mod variables;
 
 pub use debuginfod::Debuginfod;
 pub use elf::{build_id_of, open_regular};
 pub use module::ModuleSymbols;
 pub use root::Root;
 pub use search::Search;
+pub use variables::Variables;
 
 /// The stack that a thread needs to demangle the deepest names.
 pub const STACK_BYTES: usize = 32 << 20;

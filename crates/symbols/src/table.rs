@@ -1,4 +1,4 @@
-//! Function names from an ELF symbol table.
+//! The names of functions, or of variables, from an ELF symbol table.
 
 use gimli::Reader;
 use object::elf;
@@ -27,13 +27,21 @@ pub(crate) struct Table {
 impl Table {
     /// Reads the full table, or else the exported symbols.
     pub(crate) fn read(file: &Elf) -> Option<Self> {
+        Self::of_kinds(file, &[elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE])
+    }
+
+    pub(crate) fn of_variables(file: &Elf) -> Option<Self> {
+        Self::of_kinds(file, &[elf::STT_OBJECT])
+    }
+
+    fn of_kinds(file: &Elf, kinds: &[u8]) -> Option<Self> {
         let meter = Meter::default();
         let (mut symbols, strings) = file
             .symbol_table(elf::SHT_SYMTAB, &meter)
             .or_else(|| file.symbol_table(elf::SHT_DYNSYM, &meter))?;
         let mut entries = Vec::new();
         while let Ok(symbol) = symbols.read_u8_array::<[u8; 24]>() {
-            entries.extend(function(&symbol));
+            entries.extend(entry(&symbol, kinds));
         }
         entries.sort_unstable_by_key(|entry| entry.start);
         entries.shrink_to_fit();
@@ -48,13 +56,21 @@ impl Table {
         Some(Self { entries, strings })
     }
 
+    fn holders(&self, address: u64) -> impl Iterator<Item = &Entry> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let reaching = before.iter().rev().take_while(move |entry| entry.reach > address);
+        reaching.filter(move |entry| address - entry.start < u64::from(entry.size))
+    }
+
+    /// Where the innermost symbol that holds `address` starts.
+    pub(crate) fn start_of(&self, address: u64) -> Option<u64> {
+        Some(self.holders(address).next()?.start)
+    }
+
     /// The mangled name of the symbol that holds `address`. Of aliases, it is the one that a
     /// programmer would write: `strdup`, not `__GI___strdup`.
     pub(crate) fn name(&self, address: u64) -> Option<String> {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        let holders = before.iter().rev().take_while(|entry| entry.reach > address);
-        holders
-            .filter(|entry| address - entry.start < u64::from(entry.size))
+        self.holders(address)
             .filter_map(|entry| {
                 let mut name = heaplapse_text::from_bytes(&self.strings.string_at(entry.name as usize)?);
                 name.truncate(name.find('@').unwrap_or(name.len()));
@@ -67,17 +83,18 @@ impl Table {
 }
 
 /// Decodes an `Elf64_Sym`. One with no size is left out: nothing says where it ends.
-fn function(symbol: &[u8; 24]) -> Option<Entry> {
+fn entry(symbol: &[u8; 24], kinds: &[u8]) -> Option<Entry> {
     let (kind, binding) = (symbol[4] & 0xf, symbol[4] >> 4);
     let section = u16::from_le_bytes(*symbol[6..].first_chunk()?);
     let start = u64::from_le_bytes(*symbol[8..].first_chunk()?);
     let size = u32::try_from(u64::from_le_bytes(*symbol[16..].first_chunk()?)).ok()?;
-    let is_code = matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE);
-    (is_code && size > 0 && !matches!(section, elf::SHN_UNDEF | elf::SHN_ABS)).then_some(Entry {
-        start,
-        reach: start.checked_add(size.into())?,
-        size,
-        name: u32::from_le_bytes(*symbol.first_chunk()?),
-        local: binding == elf::STB_LOCAL,
-    })
+    (kinds.contains(&kind) && size > 0 && !matches!(section, elf::SHN_UNDEF | elf::SHN_ABS)).then_some(
+        Entry {
+            start,
+            reach: start.checked_add(size.into())?,
+            size,
+            name: u32::from_le_bytes(*symbol.first_chunk()?),
+            local: binding == elf::STB_LOCAL,
+        },
+    )
 }

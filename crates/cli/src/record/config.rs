@@ -32,6 +32,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("python-depth", |args, value| {
         set(&mut args.python_depth, Some(values::parse_python_depth(&value.text()?)?))
     }),
+    ("leaks", |args, value| set(&mut args.leaks, value.switch()?)),
     ("lifetimes", |args, value| set(&mut args.lifetimes, value.switch()?)),
     ("label", |args, value| set(&mut args.labels, value.labels()?)),
     ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| values::parse_io_path(&it.path()?))?)),

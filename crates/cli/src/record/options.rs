@@ -91,6 +91,10 @@ pub(crate) struct Args {
     #[arg(long, help_heading = MEASUREMENTS)]
     pub(super) lifetimes: bool,
 
+    /// Find lost blocks, and who holds the others: scan for pointers at exit and at each mark. Zeroes new blocks
+    #[arg(long, help_heading = MEASUREMENTS)]
+    pub(super) leaks: bool,
+
     /// Count file I/O only below this folder; repeatable
     #[arg(long = "io-path", value_name = "DIR", value_parser = parse_io_path, help_heading = MEASUREMENTS)]
     pub(super) io_paths: Vec<PathBuf>,
@@ -143,6 +147,7 @@ impl Args {
             mode: self.mode.or(file.mode),
             python: self.python.or(file.python),
             python_depth: self.python_depth.or(file.python_depth),
+            leaks: self.leaks || file.leaks,
             lifetimes: self.lifetimes || file.lifetimes,
             // `--io-path` asks for I/O, whatever the file says.
             no_io: self.no_io || file.no_io && self.io_paths.is_empty(),
@@ -164,6 +169,7 @@ impl Args {
         options.python = self.python.unwrap_or(options.python);
         options.python_depth = self.python_depth.unwrap_or(options.python_depth);
         options.lifetimes = self.lifetimes;
+        options.leaks = self.leaks;
         options.measured = Measured {
             io: !self.no_io,
             mappings: !self.no_mappings,

@@ -209,7 +209,7 @@ impl Session<'_> {
             );
 
             let was_waiting = self.exit.is_some();
-            self.signals.borrow_mut().handle(self.program());
+            self.signals.borrow_mut().handle_with(self.program(), || collector.scan());
             let asks_to_end = self.signals.borrow_mut().take_request_to_end();
             had_news = collector.take_news();
             self.reap_children(collector);

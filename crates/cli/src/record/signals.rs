@@ -51,6 +51,11 @@ impl Signals {
 
     /// Handles all that has come. `program` is its pid while it runs.
     pub(super) fn handle(&mut self, program: Option<u32>) {
+        self.handle_with(program, || {});
+    }
+
+    /// `last_look` comes before a signal that asks the program to end is passed on.
+    pub(super) fn handle_with(&mut self, program: Option<u32>, mut last_look: impl FnMut()) {
         while let Some(received @ Received { signal, sender, .. }) = self.held.next() {
             // The kernel sends SIGPIPE and SIGXFSZ for our own writes as if from ourselves.
             if received.is_news_of_child() || sender == std::process::id() {
@@ -71,7 +76,12 @@ impl Signals {
                 continue;
             }
             match program.filter(|_| self.waker != Some(sender)) {
-                Some(pid) if !(went_to_group && shares_our_group(pid)) => received.pass_to(pid),
+                Some(pid) if !(went_to_group && shares_our_group(pid)) => {
+                    if [libc::SIGINT, libc::SIGTERM].contains(&signal) {
+                        last_look();
+                    }
+                    received.pass_to(pid);
+                }
                 None if signal == libc::SIGTSTP => system::suffer(signal),
                 _ => {}
             }

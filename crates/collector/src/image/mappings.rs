@@ -1,6 +1,7 @@
 //! A process's anonymous mappings: whose pages each map and unmap hits.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use heaplapse_format::{SiteRow, StackId, ThreadId};
@@ -49,6 +50,11 @@ impl Rows {
 }
 
 impl Mappings {
+    /// Each piece that is left, with its site.
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = (Range<u64>, StackId)> {
+        self.pieces.iter().map(|(&start, (end, origin))| (start..end.next_multiple_of(PAGE), origin.stack))
+    }
+
     /// Each change has its thread, and a stack if it is a map. Returns the highest total meanwhile.
     pub(crate) fn add(
         &mut self,

@@ -10,6 +10,7 @@ pub(crate) mod end;
 mod generated;
 mod heap;
 pub(crate) mod identity;
+mod leaks;
 mod mappings;
 pub(crate) mod site_details;
 mod sites;
@@ -31,6 +32,7 @@ use self::bypass::Seen;
 use self::counts::{Counts, Reaped};
 use self::end::{Cause, Ended, SampledCpu};
 use self::identity::Identity;
+use self::leaks::Scans;
 use self::vitals::{Baseline, LastUsage, Vitals};
 use crate::context::Context;
 use crate::ids::{Pid, exit_of};
@@ -65,6 +67,7 @@ pub(crate) struct Image {
     lanes: Lanes,
     counts: Counts,
     vitals: Vitals,
+    scans: Scans,
     flags_seen: u64,
 }
 
@@ -90,6 +93,7 @@ impl Image {
             files: files.into_iter().collect(),
             program: None,
             lanes: Lanes::default(),
+            scans: Scans::default(),
             flags_seen: 0,
         }
     }
@@ -180,7 +184,8 @@ impl Image {
         if may_sample && !is_leaving && self.vitals.sample(self.identity.pid, context) {
             self.counts.threads.sample(&self.identity, context);
         }
-        if self.add_rows(&mut row, context) || has_read_any {
+        let has_scanned = !self.lanes.has_closed_epoch() && self.write_scan(context);
+        if self.add_rows(&mut row, context) || has_read_any || has_scanned {
             context.sink.intervals.rows.processes.push(row);
         }
     }
@@ -230,6 +235,7 @@ impl Image {
         self.add_rows(&mut row, context);
         context.sink.intervals.rows.processes.push(row);
         self.warn_of_bypass(context);
+        self.end_scans(cause, context);
         self.counts.sites.generated.end(&self.identity, context.sink);
         self.counts.sites.release(&mut context.sink.catalog);
 

@@ -167,7 +167,6 @@ impl Sites {
     }
 
     /// `None` until the site's note has been read.
-    #[allow(dead_code)]
     pub(crate) fn known_stack(&self, site: u32, sink: &mut Sink) -> Option<StackId> {
         match site {
             EMPTY_SITE => Some(StackId::EMPTY),

@@ -125,6 +125,7 @@ impl Inbox {
             (option::VITALS, options.measured.vitals),
             (option::WAITS, options.measured.waits),
             (option::LIFETIMES, options.lifetimes),
+            (option::LEAKS, options.leaks),
             (option::FOLLOW, options.follow),
             (option::PYTHON_FRAMES, options.python != Python::Off),
             (option::PYTHON_OBJECTS, options.python.counts_objects()),

@@ -35,6 +35,12 @@ impl Remote for std::fs::File {
     }
 }
 
+impl Remote for heaplapse_trace::Memory {
+    fn read_exactly(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.read(address, bytes)
+    }
+}
+
 /// What a process says of its [`Tables`].
 #[derive(Clone, Default)]
 pub(crate) struct Addresses {
@@ -45,6 +51,7 @@ pub(crate) struct Addresses {
     cells: u64,
     ranges: u64,
     recorder: Range<u64>,
+    pub(crate) is_scan_due: u64,
     pub(crate) has_glibc_malloc: bool,
 }
 
@@ -58,6 +65,7 @@ impl Addresses {
             cells: tables.cells.load(Acquire),
             ranges: tables.ranges.load(Acquire),
             recorder: tables.recorder_start.load(Acquire)..tables.recorder_end.load(Acquire),
+            is_scan_due: tables.is_scan_due.load(Acquire),
             has_glibc_malloc: tables.has_glibc_malloc.load(Acquire) != 0,
         }
     }

@@ -14,15 +14,21 @@ pub(crate) mod procfs;
 use self::allocators::Allocators;
 use self::hardware::Hardware;
 use crate::options::Options;
+use crate::scan::Known;
 
 /// What probes remember for all processes.
 pub(crate) struct Probes {
     pub(crate) hardware: Hardware,
     pub(crate) allocators: Allocators,
+    pub(crate) scans: Known,
 }
 
 impl Probes {
     pub(crate) fn new(options: &Options) -> Self {
-        Self { hardware: Hardware::new(options.measured.hardware), allocators: Allocators::default() }
+        Self {
+            hardware: Hardware::new(options.measured.hardware),
+            allocators: Allocators::default(),
+            scans: Known::new(options),
+        }
     }
 }

@@ -42,6 +42,13 @@ impl Marks {
     }
 }
 
+/// What a lane's header tells a scan for lost blocks.
+pub(crate) struct ScanMarks {
+    pub(crate) is_resizing: bool,
+    pub(crate) thread_argument: u64,
+    pub(crate) parked: u64,
+}
+
 #[derive(Default)]
 struct Lane {
     offset: u64,
@@ -122,6 +129,24 @@ impl Lanes {
         }
         self.lanes.extend(found.into_iter().rev().map(|offset| Lane { offset, ..Lane::default() }));
         Ok(true)
+    }
+
+    pub(crate) fn scan_marks(
+        &mut self,
+        view: View,
+        header: &ProcessHeader,
+    ) -> Result<Vec<ScanMarks>, Corrupt> {
+        self.discover(view, header)?;
+        let marks = |lane: &Lane| {
+            let shared = view.at::<LaneHeader>(lane.offset).ok_or(Corrupt)?;
+            Ok(ScanMarks {
+                // A call that was left by a jump never takes this back.
+                is_resizing: shared.is_resizing.load(Acquire) != 0 && Marks::of(shared).is_busy,
+                thread_argument: shared.thread_argument.load(Acquire),
+                parked: shared.parked.load(Acquire),
+            })
+        };
+        self.lanes.iter().map(marks).collect()
     }
 
     /// What the closed epochs have added to the slots.

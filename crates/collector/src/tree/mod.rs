@@ -320,6 +320,12 @@ impl Tree {
         );
     }
 
+    /// Scans one process for lost blocks, or all. `is_last` says that no later scan is to be expected.
+    pub(crate) fn scan(&mut self, only: Option<Pid>, is_last: bool, context: &mut Context) {
+        let chosen = self.images.iter_mut().filter(|(pid, _)| only.is_none_or(|only| only == **pid));
+        chosen.for_each(|(_, image)| image.scan(is_last, context));
+    }
+
     /// Closes the epoch of every process that has done something, and returns those.
     pub(crate) fn close_epochs(&mut self) -> Vec<Pid> {
         self.images.iter_mut().filter_map(|(&pid, image)| image.close_epoch().then_some(pid)).collect()

@@ -7,12 +7,14 @@
 
 mod field;
 mod kinds;
+mod leaks;
 mod marks;
 mod row;
 mod sites;
 
 pub use field::{Field, Last, Max, Sum, Time};
 pub use kinds::*;
+pub use leaks::{Held, Lost, LostInAll, Scanned};
 pub use marks::{Boundaries, Cut, Mark};
 pub(crate) use row::fold;
 pub use row::{Extra, Layout, Place, Role, Value};

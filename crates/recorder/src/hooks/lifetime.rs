@@ -7,7 +7,7 @@ use heaplapse_shm::note::Note;
 use super::{environment, forks};
 use crate::glibc::{Next, startup};
 use crate::sys::ResourceUsage;
-use crate::{fork, glibc, lane, process, sys, usage};
+use crate::{fork, glibc, lane, leaks, process, sys, usage};
 
 #[used]
 #[cfg_attr(panic = "abort", unsafe(link_section = ".init_array"))]
@@ -27,6 +27,7 @@ extern "C" fn on_load() {
 extern "C" fn on_exit(code: i32) {
     fork::before_exit();
     if let Some(header) = process::recording().filter(|_| !process::is_borrowed()) {
+        leaks::before_exit();
         header.exit_status.store(u64::from(code as u8) << 8 | 1, Release);
         usage::sample_process();
     }

@@ -11,9 +11,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::compiler_fence;
 
 use heaplapse_shm::layout::{LaneHeader, PARKED_WORDS};
+use heaplapse_shm::note::Note;
 use heaplapse_shm::session::option;
 
 use crate::arch::{self, register};
+use crate::ask::{Patience, ask};
 use crate::config::Config;
 use crate::lane::{self, Lane};
 use crate::process;
@@ -22,6 +24,8 @@ use crate::unwind::{self, Guard, Registers};
 
 /// The longest that a `realloc` holds back for a scan that is about to stop the process.
 const MAX_HOLD_MS: u32 = 200;
+/// The collector may be busy with the scans of other processes.
+const AT_EXIT: Patience = Patience { to_be_heard_ms: 20_000, for_answer_ms: 40_000 };
 /// `exit` and the function that runs its handlers.
 const FRAMES_OF_EXIT: usize = 2;
 
@@ -75,6 +79,15 @@ fn announce_resizing(lane: &Lane) -> Option<&'static LaneHeader> {
 pub(crate) fn keep_thread_argument(lane: &Lane, argument: usize) {
     if is_on() {
         lane.header().inspect(|shared| shared.thread_argument.store(argument as u64, Release));
+    }
+}
+
+/// Waits for the process's last scan, unless it never had a block.
+pub(crate) fn before_exit() {
+    if is_on() && process::LOCAL.cells.has_any() {
+        // A thread that has made no call yet has no lane.
+        drop(lane::enter());
+        parked(|| ask(&[Note::LastScan {}], &[], AT_EXIT, &mut []).is_some());
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Tables {
     /// The recorder's module.
     pub recorder_start: AtomicU64,
     pub recorder_end: AtomicU64,
+    /// Where the process sees [`super::ProcessHeader::is_scan_due`], by which its memory is told from another's.
+    pub is_scan_due: AtomicU64,
     /// 1 if the process's `malloc` is glibc's.
     pub has_glibc_malloc: AtomicU64,
 }
