@@ -233,3 +233,25 @@ fn main() {
 "#;
     rebuild("app.rs", source, ["-C metadata=one", "-C metadata=two"]);
 }
+
+#[test]
+fn a_row_has_its_lines_whole_figures_and_the_callers_that_changed() {
+    let source = "#include <stdlib.h>
+        void *volatile last;
+        __attribute__((noinline)) void node(void) { last = malloc(64); }
+        __attribute__((noinline)) void first(int count) { while (count--) node(); }
+        __attribute__((noinline)) void second(int count) { while (count--) node(); }
+        int main(int count, char **words) { first(1000); second(atoi(words[1])); }";
+    let folder = Folder::new();
+    folder.compile("app.c", source);
+    record(&folder, "old", "./app 1000");
+    record(&folder, "new", "./app 1200");
+    let text = folder.heaplapse(&["diff", "old.lapse", "new.lapse", "--fail-on", "allocations>+5%"]).stdout;
+    let rows = "2,000  2,200    +200  node  app.c:3\n  1,000  1,200    +200    from second  app.c:5\n";
+    assert!(text.contains(rows) && !text.contains("from first"), "{text}");
+    let line = &diff(&folder, &["old.lapse", "new.lapse"])["lines"][0];
+    assert_eq!(
+        [&line["frame"]["line"], &line["old"]["allocations"], &line["new"]["allocations"]],
+        [3, 2000, 2200]
+    );
+}

@@ -196,3 +196,56 @@ int main(void) {
     assert_eq!(kinds(&report), ["unaccounted"]);
     assert!(report["findings"][0]["message"].as_str().unwrap().contains("grow_pool (app.c:6)"));
 }
+
+#[test]
+fn findings_lead_the_closing_summary_and_come_before_warnings() {
+    let folder = Folder::new();
+    for name in ["one", "two"] {
+        let source = format!(
+            "#include <stdlib.h>\n__attribute__((noinline)) static void *hide(void) {{ return malloc(9); }}
+            void {name}(void) {{ void *volatile block = hide(); free(block); }}"
+        );
+        folder.compile_with(&format!("lib{name}.so.c"), &source, "-shared -fPIC -s");
+    }
+    let source = "#include <stdlib.h>\nvoid one(void), two(void), *volatile sink;
+        int main(void) { one(); two(); sink = malloc(5000); }";
+    folder.compile_with("app.c", source, "./libone.so ./libtwo.so");
+    let summary = folder.heaplapse(&["record", "-o", RECORDING, "./app"]).success().stderr;
+    assert!(summary.starts_with("heaplapse: leak: main (app.c:3) left 4.88 KiB"), "{summary}");
+
+    let text = folder.heaplapse(&["report", RECORDING]).success().stdout;
+    assert!(text.find("FINDINGS").unwrap() < text.find("WARNINGS").unwrap(), "{text}");
+    let exported =
+        folder.heaplapse(&["export", RECORDING, "--format", "folded", "-o", "out"]).success().stderr;
+    for output in [summary, text, exported] {
+        let [line] = output.lines().filter(|line| line.contains("no name")).collect::<Vec<_>>()[..] else {
+            panic!("{output}")
+        };
+        assert!(line.contains("libone.so") && line.contains("libtwo.so"), "{line}");
+    }
+    assert_eq!(folder.report(&[RECORDING]).warnings("no-symbols").len(), 2);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn growth_of_reused_python_objects_is_put_on_the_line_that_keeps_them() {
+    let script = "import time
+kept = []
+def measure(number):
+    point = (number, number)
+    return len(point)
+for number in range(12_000):
+    measure(number)
+    kept.append((None, kept))
+    if number % 100 == 0:
+        time.sleep(0.01)";
+    let folder = Folder::new();
+    folder.write("job.py", script);
+    let (_, report) = folder.record_with(&["--interval", "50ms"], &["/usr/bin/python3", "job.py"]);
+    let [finding] = report.rows("findings") else { panic!("{}", report["findings"]) };
+    let message = finding["message"].as_str().unwrap();
+    assert!(
+        message.starts_with("<module> (job.py:8) grew") && message.contains("Small objects"),
+        "{message}"
+    );
+}

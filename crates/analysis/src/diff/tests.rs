@@ -135,6 +135,18 @@ fn a_line_is_not_both_gone_and_new() {
     assert_eq!(counts, [Sides { old: 3, new: 9 }, Sides { old: 1, new: 0 }]);
 }
 
+#[test]
+fn a_line_that_moved_has_its_unchanged_and_its_gone_callers() {
+    let old = run("/old", &[("load@x.cc:5 < first", 3), ("load@x.cc:5 < second", 4)]).build();
+    let new = run("/new", &[("load@x.cc:8 < first", 3)]).build();
+    let (diff, folding) = (diff(&old, &new), crate::Folding::default());
+    let recordings = Sides { old: &old, new: &new };
+    let [line] = &diff.changed_groups(recordings, &folding)[..] else { panic!() };
+    assert_eq!(line.counters.map(|side| side.allocations), Sides { old: 7, new: 3 });
+    let [caller] = &line.changed_callers(recordings, &folding, 1)[..] else { panic!() };
+    assert_eq!((caller.frames[0].function, caller.counters.old.allocations), (Some("second"), 4));
+}
+
 fn check(old: &Recording, new: &Recording, rule: &str) -> Result<bool, String> {
     let verdict = diff(old, new).check(&rule.parse().unwrap());
     verdict.map(|verdict| verdict.broken).map_err(|error| error.to_string())

@@ -98,10 +98,8 @@ fn within(subject: &Subject, view: &View) -> Result<Vec<Growth>> {
     // Only the container that keeps Python's objects can be reported while it is small.
     candidates.retain(|growth| growth.is_large || subject.recording.has_python_in(growth.stacks[0]));
     let mut confirmed = Vec::new();
-    for growth in largest_lines(candidates, |growth| growth.gained) {
-        if !harmless::explains(subject, view, &growth)? {
-            confirmed.extend(by_process(subject, growth)?);
-        }
+    for growth in harmless::leave_out(subject, view, largest_lines(candidates, |growth| growth.gained))? {
+        confirmed.extend(by_process(subject, growth)?);
     }
     free_lists::blame_keepers(subject, view, &mut confirmed)?;
     confirmed.retain(|growth| growth.is_large);

@@ -1,5 +1,7 @@
 //! What rises as a leak does, and is none.
 
+use std::ops::Range;
+
 use heaplapse_format::{Exit, IoKind, ProcessId, StackId};
 use rustc_hash::FxHashSet;
 
@@ -14,12 +16,28 @@ const SHORT_JOB_NS: u64 = 60_000_000_000;
 /// With this many reads from peers and writes to them, a process is taken for a server.
 const SERVER_CALLS: u64 = 20;
 
-pub(super) fn explains(subject: &Subject, view: &View, growth: &Growth) -> Result<bool> {
-    Ok(subject.is_start_up(growth.stacks[0])
-        || is_installed_job(subject, &growth.stacks, growth.gained)?
-        || is_handed_over(view, growth)
-        || is_sawtooth(subject, view, growth)?
-        || is_full_cache(subject, view, growth)?)
+pub(super) fn leave_out(subject: &Subject, view: &View, candidates: Vec<Growth>) -> Result<Vec<Growth>> {
+    let (mut growths, mut full_at) = (Vec::new(), Vec::new());
+    for growth in candidates {
+        let is_harmless = subject.is_start_up(growth.stacks[0])
+            || is_installed_job(subject, &growth.stacks, growth.gained)?
+            || is_handed_over(view, &growth)
+            || is_sawtooth(subject, view, &growth)?;
+        if is_harmless {
+            continue;
+        }
+        let plateau = series::final_plateau(&view.history.sum(&growth.stacks), growth.gained);
+        if let Some(plateau) = &plateau
+            && turns_over(subject, view, &growth, plateau)?
+        {
+            full_at.push(plateau.start);
+        }
+        growths.push((growth, plateau));
+    }
+    // A cache that is full may reuse some of its parts, which then only stop growing when the rest does.
+    let is_full = |plateau: &Range<usize>| full_at.iter().any(|at| at.abs_diff(plateau.start) <= 1);
+    growths.retain(|(_, plateau)| !plateau.as_ref().is_some_and(is_full));
+    Ok(growths.into_iter().map(|(growth, _)| growth).collect())
 }
 
 /// Whether the `bytes` of these stacks are the data of installed software that computes flat out and ends, as a
@@ -81,11 +99,8 @@ fn is_sawtooth(subject: &Subject, view: &View, growth: &Growth) -> Result<bool> 
     Ok(series::growth(&levels, growth.gained / 4).is_none())
 }
 
-/// Whether the level stopped rising shortly before the end, although the site went on allocating as before.
-fn is_full_cache(subject: &Subject, view: &View, growth: &Growth) -> Result<bool> {
-    let Some(plateau) = series::final_plateau(&view.history.sum(&growth.stacks), growth.gained) else {
-        return Ok(false);
-    };
+/// Whether the site went on allocating as before on its `plateau`, as a cache that evicts does.
+fn turns_over(subject: &Subject, view: &View, growth: &Growth, plateau: &Range<usize>) -> Result<bool> {
     let times = view.history.times_ns();
     let (from_ns, to_ns) = (times[plateau.start], times[plateau.end]);
     let scope = Scope { from_ns: Some(from_ns), to_ns: Some(to_ns), ..view.scope.clone() };

@@ -318,7 +318,8 @@ impl Role {
                 .filter(|(parts, _)| in_keeper && named_like(parts))
                 .map(|(_, least)| least)
                 .next(),
-            sets_up: named_like(ONE_TIME_SETUP),
+            // A thread-local's accessor runs its caller's closure, which is often inlined into it.
+            sets_up: named_like(ONE_TIME_SETUP) && !function.contains("LocalKey"),
             runs_once: named_like(ONCE),
             starts_up: START_UP.iter().any(|start| function.starts_with(start)),
             purpose: Purpose::of(&function),

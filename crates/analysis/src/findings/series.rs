@@ -110,10 +110,13 @@ pub(super) fn final_plateau(levels: &[u64], gained: u64) -> Option<std::ops::Ran
     let levels = without_final_release(levels);
     let top = *levels.last()?;
     let first = levels.iter().rposition(|level| level.abs_diff(top) > gained / 50)? + 1;
-    // A table that has just doubled is level too.
-    let is_smooth = levels[first / 2..].windows(2).all(|pair| pair[0].abs_diff(pair[1]) <= gained / 6);
     let last = levels.len() - 1;
-    (is_smooth && last - first >= (levels.len() / 12).max(3)).then_some(first..last)
+    // A table that has just doubled is level too, and a leak in bursts has been so before.
+    let rise = &levels[first / 2..=first];
+    let is_smooth = rise.windows(2).all(|pair| pair[0].abs_diff(pair[1]) <= gained / 6);
+    let is_first =
+        rise.windows(last - first + 1).all(|before| before[before.len() - 1] > before[0] + gained / 50);
+    (is_smooth && is_first && last - first >= (levels.len() / 12).max(2)).then_some(first..last)
 }
 
 /// What the levels lose if they fall all the way through, as no noise does. Otherwise nothing.

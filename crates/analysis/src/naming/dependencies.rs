@@ -126,7 +126,6 @@ fn has_parameters(function: &str) -> bool {
 
 /// Outside this frame there is only Rust's runtime, and the `main` that the compiler made to start it.
 pub(crate) fn is_base_of_rust(frame: &Frame) -> bool {
-    frame
-        .function
-        .is_some_and(|name| name.starts_with("std::") && name.contains("::__rust_begin_short_backtrace"))
+    let Some(name) = frame.function.and_then(|name| name.strip_prefix("std::")) else { return false };
+    name.contains("::__rust_begin_short_backtrace") || name == "rt::lang_start_internal"
 }

@@ -311,7 +311,9 @@ impl Recording {
         folding: &'a Folding,
     ) -> impl Iterator<Item = Frame<'a>> {
         let outside = self.frames(stack).skip_while(move |inner| Some(*inner) != frame).skip(1);
-        outside.filter(|caller| !folding.folds(caller))
+        outside
+            .take_while(|caller| !dependencies::is_base_of_rust(caller))
+            .filter(|caller| !folding.folds(caller))
     }
 
     pub(crate) fn frame_in(&self, (location, at): Place) -> Option<Frame<'_>> {

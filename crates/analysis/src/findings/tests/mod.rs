@@ -1,5 +1,6 @@
 mod generate;
 mod shapes;
+mod truth;
 
 use heaplapse_format::{Exit, IoKind, Mode, ThreadId};
 
