@@ -49,9 +49,10 @@ pub struct Borrowed<'a> {
 
 impl<'a> Borrowed<'a> {
     /// The system calls that borrowing makes in the thread, which its seccomp filters must allow.
-    pub fn own_calls() -> [Call; 4] {
+    pub fn own_calls() -> [(&'static str, Call); 4] {
         let unmap = Call::new(libc::SYS_munmap, &[0, STACK_BYTES]);
-        [Self::map_stack(), unmap, HARMLESS, Call::new(libc::SYS_rt_sigreturn, &[])]
+        let restore = Call::new(libc::SYS_rt_sigreturn, &[]);
+        [("mmap", Self::map_stack()), ("munmap", unmap), ("getpid", HARMLESS), ("rt_sigreturn", restore)]
     }
 
     fn map_stack() -> Call {

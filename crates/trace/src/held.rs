@@ -31,6 +31,11 @@ impl<'a> Held<'a> {
         &self.registers
     }
 
+    /// The same, but as in the program's own call where the thread is finishing a transfer for an earlier stop.
+    pub fn program_registers(&self) -> Registers {
+        self.registers.before_rest_of_transfer(self.tracer.memory).unwrap_or(self.registers)
+    }
+
     /// The content of its vector registers, where pointers can be too.
     pub fn vector_words(&self) -> Result<Vec<u64>, Error> {
         Ok(arch::ExtendedState::of(self.tid)?.words())

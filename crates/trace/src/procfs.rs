@@ -60,8 +60,12 @@ pub fn auxiliary(tid: u32, tag: u64) -> io::Result<Option<u64>> {
 #[non_exhaustive]
 pub struct Mapping {
     pub range: Range<u64>,
+    pub is_readable: bool,
+    pub is_writable: bool,
     pub is_executable: bool,
+    pub is_shared: bool,
     pub offset: u64,
+    pub inode: u64,
     /// A path, a word such as `[stack]`, or nothing.
     pub name: String,
 }
@@ -72,11 +76,16 @@ pub fn mappings(tid: u32) -> io::Result<Vec<Mapping>> {
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
+        let access = fields.next()?;
         Some(Mapping {
             range: hex(start)?..hex(end)?,
-            is_executable: fields.next()?.contains('x'),
+            is_readable: access.contains('r'),
+            is_writable: access.contains('w'),
+            is_executable: access.contains('x'),
+            is_shared: access.contains('s'),
             offset: hex(fields.next()?)?,
-            name: fields.nth(2).unwrap_or_default().trim_start().to_owned(),
+            inode: fields.nth(1)?.parse().ok()?,
+            name: fields.next().unwrap_or_default().trim_start().to_owned(),
         })
     };
     let text = fs::read(format!("/proc/{tid}/maps"))?;

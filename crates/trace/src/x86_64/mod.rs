@@ -8,7 +8,7 @@ mod frame;
 use std::io;
 
 pub(crate) use self::frame::{ExtendedState, SignalFrame};
-use crate::{Call, system};
+use crate::{Call, Memory, system};
 
 /// A function may keep data this far below its stack pointer.
 pub const RED_ZONE: u64 = 128;
@@ -144,6 +144,19 @@ impl Registers {
     pub(crate) fn saved_for_rest(&self) -> [u64; 7] {
         let it = &self.0;
         [it.rax, it.rsi, it.rdx, it.r10, it.eflags, it.rip, it.rsp]
+    }
+
+    /// For a thread that is blocked in [`REST_OF_TRANSFER`].
+    pub(crate) fn before_rest_of_transfer(mut self, memory: &Memory) -> Option<Self> {
+        while self.is_blocked()
+            && memory.bytes(self.next_pc(), REST_OF_TRANSFER.len()).ok()? == REST_OF_TRANSFER
+        {
+            let it = &mut self.0;
+            let [_, rsi, rdx, r10, _, rip, rsp] = memory.words(it.rsp, 7).ok()?.try_into().ok()?;
+            (rsp > it.rsp).then_some(())?;
+            [it.rsi, it.rdx, it.r10, it.rip, it.rsp] = [rsi, rdx, r10, rip, rsp];
+        }
+        Some(self)
     }
 
     /// As if interrupted in the system call of [`REST_OF_TRANSFER`], which lies at `code`.
