@@ -11,6 +11,7 @@
 #[macro_use]
 mod arch;
 
+mod annotations;
 mod ask;
 mod collections;
 mod config;

@@ -121,6 +121,17 @@ pub struct Mapping {
     pub moved_at: u64,
 }
 
+impl Mapping {
+    /// Says that a pool's blocks lie in this page, and count in place of its mapping. No real unmap is empty.
+    pub fn pool_at(sequence: u64, page: u64) -> Self {
+        Self { sequence, start: page, length: 0, site: None, moved_from: 0, moved_at: 0 }
+    }
+
+    pub fn is_pool(&self) -> bool {
+        *self == Self::pool_at(self.sequence, self.start)
+    }
+}
+
 /// The kernel's running totals for a thread, less the recorder's own reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {

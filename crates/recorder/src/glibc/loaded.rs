@@ -109,8 +109,16 @@ pub(crate) fn module_at(address: usize) -> Option<Module> {
         Some(found) => found?.link_map,
         None => find_with_lock(address)?.0,
     };
-    let layout = Layout::learn(modules.rendezvous()?.first?, modules.all().first()?)?;
     // SAFETY: the loader has just named it.
+    unsafe { module_of(link_map) }
+}
+
+/// # Safety
+/// It must be in the loader's list.
+unsafe fn module_of(link_map: usize) -> Option<Module> {
+    let modules = startup::get()?;
+    let layout = Layout::learn(modules.rendezvous()?.first?, modules.all().first()?)?;
+    // SAFETY: the caller's promise.
     Some(layout.module_of(unsafe { &*(link_map as *const LinkMap) }))
 }
 
@@ -274,6 +282,10 @@ impl LoadWatch {
             self.calls_left -= 1;
             self.candidate = if self.calls_left > 0 { candidate } else { 0 };
             return self.calls_left > 0;
+        }
+        // SAFETY: the one before it in the list has just led to it.
+        if let Some(module) = unsafe { module_of(candidate) } {
+            crate::annotations::fill(&module);
         }
         if config::wants(option::STACKS) {
             file_key_of(candidate, field(offset_of!(LinkMap, path)) as *const c_char);

@@ -5,6 +5,7 @@ mod link_map;
 pub(crate) mod loaded;
 mod module;
 mod next;
+mod notes;
 pub(crate) mod redirect;
 pub(crate) mod startup;
 pub(crate) mod stdio;

@@ -6,12 +6,14 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::link_map::LinkMap;
+use super::notes::{self, ElfNote};
 use super::{Symbols, c_bytes, early};
 use crate::arch::{PAGE, call};
 use crate::sys;
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
+const PT_NOTE: u32 = 4;
 const PT_PHDR: u32 = 6;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
@@ -25,7 +27,7 @@ struct Segment {
     _physical_address: usize,
     file_bytes: usize,
     bytes: usize,
-    _alignment: usize,
+    alignment: usize,
 }
 
 /// The start of `struct dl_phdr_info`.
@@ -88,7 +90,7 @@ pub(crate) struct Module {
 
 impl Module {
     /// Visits the modules in the order of lookup until `visit` says `true`. Takes the loader's lock.
-    pub(super) fn each(mut visit: impl FnMut(Self) -> bool) {
+    pub(crate) fn each(mut visit: impl FnMut(Self) -> bool) {
         extern "C" fn forward(info: &Info, _: usize, data: *mut c_void) -> i32 {
             // SAFETY: `data` is the reference made below, and the loader vouches for `info`.
             unsafe { (*data.cast::<&mut dyn FnMut(Module) -> bool>())(Module::new(info)).into() }
@@ -153,6 +155,22 @@ impl Module {
 
     pub(crate) fn unwind_index(&self) -> Option<usize> {
         Some(self.segments_of(PT_GNU_EH_FRAME).next()?.0.start)
+    }
+
+    pub(crate) fn notes(&self) -> impl Iterator<Item = ElfNote<'static>> {
+        let is_readable = |range: &Range<usize>| {
+            let loaded = self.segment_at(range.start);
+            loaded.is_some_and(|(loaded, protection)| {
+                range.end <= loaded.end && protection & sys::PROT_READ != 0
+            })
+        };
+        self.segments_of(PT_NOTE).filter(move |(range, _)| is_readable(range)).flat_map(|(range, segment)| {
+            // SAFETY: the range lies in a readable segment.
+            notes::parse(
+                unsafe { core::slice::from_raw_parts(range.start as *const u8, range.len()) },
+                segment.alignment,
+            )
+        })
     }
 
     /// What the loader made read-only after relocating.

@@ -176,9 +176,16 @@ impl Counts {
         self.share.rise(journal.turn);
     }
 
+    pub(super) fn is_newest(&self, address: usize) -> bool {
+        address == self.newest
+    }
+
     /// Counts any free.
     #[inline(always)]
     pub(super) fn freed(&mut self, Taken { block, born_ns }: Taken, address: usize, journal: &mut Journal) {
+        if block.cell == 0 {
+            return super::pools::released(address..address + block.size, self, journal);
+        }
         // SAFETY: the shadow table holds claimed numbers.
         let cell = unsafe { LOCAL.cells.get(block.cell) };
         let is_own = (self.first_stamp..=self.stamp).contains(&cell.stamp.load(Relaxed));

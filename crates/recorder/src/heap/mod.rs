@@ -3,6 +3,7 @@
 mod cells;
 mod counts;
 mod lifetimes;
+pub(crate) mod pools;
 mod shadow;
 mod spaced;
 mod total;

@@ -8,6 +8,7 @@ use heaplapse_shm::slot::{Mapping, Slot};
 
 use crate::arch::{Caller, with_caller};
 use crate::glibc::startup;
+use crate::heap::pools;
 use crate::process::LOCAL;
 use crate::{config, lane, python, sys};
 
@@ -98,6 +99,7 @@ pub(super) fn mapped_raw(start: usize, length: usize, flags: usize) -> usize {
 
 #[inline(always)]
 pub(super) fn unmap(start: usize, length: usize, real: impl FnOnce() -> usize) -> usize {
+    pools::unmapping(start, length);
     let (sequence, result) = (next_sequence(), real());
     if result as i32 == 0 {
         log_unmap(change(sequence, start, length));
@@ -110,6 +112,9 @@ pub(super) fn remap([old, old_length, length, flags]: [usize; 4], real: impl FnO
     const DONT_UNMAP: usize = 4;
     let (moved_at, start) = (next_sequence(), real());
     if start != FAILED {
+        if start != old && flags & DONT_UNMAP == 0 {
+            pools::unmapping(old, old_length);
+        }
         let half = |change| Mapping { moved_from: old as u64, moved_at, ..change };
         let unmap = half(change(moved_at, old, if flags & DONT_UNMAP == 0 { old_length } else { 0 }));
         let moved = half(change(next_sequence(), start, length));

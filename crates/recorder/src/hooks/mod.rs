@@ -52,6 +52,7 @@ pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     glibc::redirect::match_release();
     crate::leaks::zeroing::install(config, &malloc::MALLOC, &malloc::REALLOC);
     extended::install();
+    crate::annotations::fill_all();
     if config.wants(option::IO) && !glibc::stdio::patch() {
         header.flags.fetch_or(flag::STDIO_UNSEEN, core::sync::atomic::Ordering::Relaxed);
     }

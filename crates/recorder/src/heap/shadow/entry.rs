@@ -64,6 +64,12 @@ impl Found<'_> {
         self.entry.store(0, Relaxed);
     }
 
+    /// Keeps the block, but without its cell. Of several threads, only one gets `true`.
+    pub(in crate::heap) fn disown(&self) -> bool {
+        let without_cell = |value: u32| (value >> 8 == self.block.cell).then_some(value & 0xff);
+        self.block.cell != 0 && self.entry.fetch_update(Relaxed, Relaxed, without_cell).is_ok()
+    }
+
     /// Only for a block that is large in both tables.
     pub(super) fn watch(&self) {
         if !self.is_watched {

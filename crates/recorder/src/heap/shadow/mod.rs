@@ -4,6 +4,7 @@
 //! suits any size and alignment. Threads never write the same entry at once, because an address has one
 //! owner at a time.
 
+mod around;
 mod births;
 mod entry;
 mod flat;
@@ -16,14 +17,17 @@ mod tests;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+pub(super) use around::{FLAT_BYTES, Located};
 use births::Births;
 use entry::Found;
 pub(crate) use entry::{Block, EntryId};
 use flat::Flat;
 use heaplapse_shm::layout::tables::Tables;
-use paged::Paged;
+pub(super) use paged::{Held, Paged};
 use reused::Reused;
+pub(super) use sparse::{Sparse, WINDOW_BYTES};
 
+use super::pools::Pools;
 use crate::glibc::loaded;
 use crate::hint::rare;
 
@@ -53,6 +57,7 @@ pub(crate) struct Shadow {
     paged: Paged,
     reused: Reused,
     pub(super) births: Births,
+    pub(super) pools: Pools,
 }
 
 impl Shadow {
@@ -65,6 +70,7 @@ impl Shadow {
             paged: Paged::new(),
             reused: Reused::new(),
             births: Births::new(),
+            pools: Pools::new(),
         }
     }
 
@@ -79,6 +85,7 @@ impl Shadow {
     pub(super) fn publish(&self, tables: &Tables) {
         tables.flat.store(self.flat.address(), Release);
         tables.paged.store(self.paged.address(), Release);
+        self.pools.publish(tables);
         if self.marks_reuse.load(Relaxed) {
             tables.reused.store(self.reused.address(), Release);
         }
@@ -163,10 +170,11 @@ impl Shadow {
         self.taken(&found)
     }
 
-    /// What is to be counted for a block of any table, before its address can be used again.
+    /// What is to be counted for a block of any table, before its address can be used again. One without a cell
+    /// is the loader's if it is watched, and otherwise holds a pool.
     #[inline(always)]
     pub(super) fn taken(&self, found: &Found) -> Option<Taken> {
-        (found.block.cell != 0)
+        (found.block.cell != 0 || !found.is_watched)
             .then(|| Taken { block: found.block, born_ns: self.births.time_ns(found.id()) })
     }
 

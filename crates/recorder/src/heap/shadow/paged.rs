@@ -8,12 +8,15 @@
 //! A block that is too fine for its page's sheet puts a finer one on top. Entries never move, since
 //! other threads may be using them: a search that misses goes on to the sheet below.
 
+mod untrusted;
+
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use heaplapse_shm::layout::tables::{GRANULE_MASK, HALF_BIT, PAGE_BITS, PAGED_LARGE};
 
+pub(in crate::heap) use self::untrusted::Held;
 use super::entry::{Block, Coding, Entries, EntryId, Found, SPARE};
 use super::sparse::Sparse;
 use crate::hint::rare;
@@ -86,17 +89,17 @@ fn is_long_enough(granule_bits: u32, extent: usize) -> bool {
     extent > (1 << granule_bits) / 2
 }
 
-pub(super) struct Paged {
+pub(in crate::heap) struct Paged {
     top_sheets: Sparse<AtomicPtr<Head>, PAGE_BITS>,
     stock: AtomicPtr<Window>,
 }
 
 impl Paged {
-    pub(super) const fn new() -> Self {
+    pub(in crate::heap) const fn new() -> Self {
         Self { top_sheets: Sparse::new(), stock: AtomicPtr::new(core::ptr::null_mut()) }
     }
 
-    pub(super) fn address(&self) -> u64 {
+    pub(in crate::heap) fn address(&self) -> u64 {
         self.top_sheets.address()
     }
 

@@ -15,7 +15,9 @@ use crate::{memory, process, sys};
 
 const _: () = assert!(TOP_BITS + MIDDLE_BITS + LEAF_BITS == ADDRESS_BITS);
 
-const LEAF_MASK: usize = (1 << LEAF_BITS) - 1;
+/// What one leaf covers.
+pub(in crate::heap) const WINDOW_BYTES: usize = 1 << LEAF_BITS;
+const LEAF_MASK: usize = WINDOW_BYTES - 1;
 const SHORTCUTS: usize = 1 << 12;
 
 type Middle<T> = [AtomicPtr<T>; 1 << MIDDLE_BITS];
@@ -31,13 +33,13 @@ struct Shortcut<T> {
 
 /// One `T` for each `1 << SHIFT` bytes. Each starts as zeros, is permanent, and has [`SPARE`] more after it.
 #[repr(C)]
-pub(super) struct Sparse<T, const SHIFT: u32> {
+pub(in crate::heap) struct Sparse<T, const SHIFT: u32> {
     shortcuts: [Shortcut<T>; SHORTCUTS],
     top: [AtomicPtr<Middle<T>>; 1 << TOP_BITS],
 }
 
 impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
-    pub(super) const fn new() -> Self {
+    pub(in crate::heap) const fn new() -> Self {
         Self {
             shortcuts: [const { Shortcut { last: AtomicUsize::new(0), origin: AtomicPtr::new(null_mut()) } };
                 _],
@@ -52,7 +54,7 @@ impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
 
     /// The place of `address`, if its leaf has a shortcut, as nearly all do.
     #[inline(always)]
-    pub(super) fn by_shortcut(&self, address: usize) -> Option<NonNull<T>> {
+    pub(in crate::heap) fn by_shortcut(&self, address: usize) -> Option<NonNull<T>> {
         let shortcut = self.shortcut(address);
         if shortcut.last.load(Acquire) != address | LEAF_MASK {
             return None;
@@ -71,7 +73,7 @@ impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
     }
 
     /// The place of `address`, if its leaf exists.
-    pub(super) fn by_tree(&self, address: usize) -> Option<NonNull<T>> {
+    pub(in crate::heap) fn by_tree(&self, address: usize) -> Option<NonNull<T>> {
         let middle = self.top.get(address >> (LEAF_BITS + MIDDLE_BITS))?.load(Acquire);
         // SAFETY: tables are permanent, and the index lies within a leaf.
         unsafe {
@@ -83,7 +85,7 @@ impl<T, const SHIFT: u32> Sparse<T, SHIFT> {
     /// The place of `address`, whose leaf is made if need be.
     #[cold]
     #[inline(never)]
-    pub(super) fn make(&self, address: usize) -> Option<NonNull<T>> {
+    pub(in crate::heap) fn make(&self, address: usize) -> Option<NonNull<T>> {
         let Some(top) = self.top.get(address >> (LEAF_BITS + MIDDLE_BITS)) else {
             process::stop(flag::OUT_OF_MEMORY);
             return None;
