@@ -12,6 +12,7 @@
 //! | `inbox` | The socket on which processes announce themselves |
 //! | `marks` | Marks that wait for their interval's end, and the socket of `heaplapse mark` |
 //! | `tree` | Which images exist, whose children they are, and how they ended |
+//! | `memory` | What all processes have resident, in parts |
 //! | `image` | One image: from its notes and slots to rows |
 //! | `scan` | Which blocks of a stopped process are lost, and who holds the others |
 //! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
@@ -26,6 +27,7 @@ mod ids;
 mod image;
 mod inbox;
 mod marks;
+mod memory;
 mod options;
 mod output;
 mod probes;

@@ -13,6 +13,8 @@ pub struct Options {
     pub interval: Duration,
     pub mode: Mode,
     pub measured: Measured,
+    /// Whether memory is measured in parts, which also takes `measured.vitals`.
+    pub memory_parts: bool,
     /// File I/O counts only below these, if there are any. Absolute, with links resolved.
     pub io_paths: Vec<PathBuf>,
     /// Whether children are recorded.
@@ -54,6 +56,10 @@ impl Python {
 
 impl Options {
     pub const MAX_PYTHON_DEPTH: u32 = heaplapse_shm::note::MAX_FRAMES as u32;
+
+    pub(crate) fn measures_memory(&self) -> bool {
+        self.memory_parts && self.measured.vitals
+    }
 }
 
 impl Default for Options {
@@ -62,6 +68,7 @@ impl Default for Options {
             interval: Duration::from_millis(100),
             mode: Mode::default(),
             measured: Measured::default(),
+            memory_parts: true,
             io_paths: Vec::new(),
             follow: true,
             max_stacks: 4_000_000,

@@ -39,6 +39,14 @@ pub(crate) fn cpu_time_ns(pid: Pid) -> Option<u64> {
     (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
+/// The address of a thread's list of robust mutexes, which glibc keeps in the thread's descriptor.
+pub(crate) fn robust_list(tid: u32) -> Option<u64> {
+    let (mut address, mut length) = (0usize, 0usize);
+    // SAFETY: the kernel writes one word to each.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut address, &raw mut length) };
+    (result == 0 && address != 0).then_some(address as u64)
+}
+
 /// Counts an event in the user code of a process's first thread and of the threads made from now on.
 /// A read gives the count, the time enabled and the time running.
 pub(crate) fn open_perf_counter(pid: Pid, kind: u32, config: u64) -> io::Result<File> {

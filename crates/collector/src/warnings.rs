@@ -199,6 +199,14 @@ pub(crate) fn resident(command: &[String], rss: u64, explained: u64, measured: M
     Warning::new(Kind::Resident, message)
 }
 
+pub(crate) fn memory_unknown(command: &[String]) -> Warning {
+    let message = format!(
+        "`record` may not read /proc/PID/smaps of {}, so its memory is unknown, and so is the sum. Record it as root, or leave it out with `report --pid`",
+        program(command)
+    );
+    Warning::new(Kind::Resident, message)
+}
+
 pub(crate) fn corrupt(command: &[String]) -> Warning {
     let message = format!(
         "{} wrote over the recorder's memory, so its counts end there. That is a wild write: try valgrind or AddressSanitizer on it",

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use heaplapse_format::extras::{Counted, Max};
+use heaplapse_format::extras::{Counted, Max, MaxMemory, MemoryUnknown};
 use heaplapse_format::{End, Exit, Header, Interval, Labels, Reader, Record, Warning, WarningKind, Writer};
 use rustc_hash::FxHashMap;
 
@@ -91,6 +91,7 @@ impl Plan {
         }
         interleave(&mut sources, &mut sink)?;
         note_what_only_some_counted(&sources, &mut sink)?;
+        note_unknown_memory(&sources, &mut sink)?;
         let ends: Option<Vec<End>> = sources.into_iter().map(|source| source.end).collect();
         Ok(sink.finish(ends.map(|ends| last_of(&ends)))?)
     }
@@ -108,6 +109,7 @@ fn interleave(sources: &mut [Source], sink: &mut Sink<impl Write>) -> io::Result
         for source in sources.iter_mut().filter(|source| source.next_index() == Some(index)) {
             source.add_to(&mut merged, sink)?;
         }
+        sink.memory.close_interval(&mut sink.writer)?;
         sink.writer.add(Record::Interval(merged))?;
     }
     Ok(())
@@ -126,6 +128,17 @@ fn note_what_only_some_counted(sources: &[Source], sink: &mut Sink<impl Write>) 
         }
     }
     Ok(())
+}
+
+fn note_unknown_memory(sources: &[Source], sink: &mut Sink<impl Write>) -> io::Result<()> {
+    let unknown: Vec<_> = sources.iter().flat_map(Source::processes_without_memory).collect();
+    if unknown.is_empty() || sink.writer.summary().all::<MaxMemory>().next().is_none() {
+        return Ok(());
+    }
+    sink.writer.add_extra(MaxMemory::new(Max(0), Max(true)))?;
+    unknown.into_iter().try_for_each(|&process| sink.writer.add_extra(MemoryUnknown::new(process)))?;
+    let message = "only a part of the job has its memory in parts, so the sum is unknown";
+    sink.warn(Warning::new(WarningKind::Mixed, message))
 }
 
 /// A job ends with its last task, and as the first of them that failed.

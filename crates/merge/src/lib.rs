@@ -9,6 +9,7 @@ mod folder;
 mod header;
 mod inputs;
 mod join;
+mod memory;
 mod output;
 mod sink;
 mod source;

@@ -11,6 +11,8 @@ use heaplapse_format::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use crate::memory::JobMemory;
+
 /// Hosts may keep one library at different paths, and different libraries at one path.
 #[derive(PartialEq, Eq, Hash)]
 enum ModuleKey {
@@ -22,6 +24,7 @@ pub(crate) struct Sink<W: Write> {
     pub(crate) writer: Writer<W>,
     /// The process of each thread.
     pub(crate) owners: Vec<ProcessId>,
+    pub(crate) memory: JobMemory,
     processes: u32,
     modules: FxHashMap<ModuleKey, u32>,
     locations: FxHashMap<Location, u32>,
@@ -49,6 +52,7 @@ impl<W: Write> Sink<W> {
         Self {
             writer,
             owners: Vec::new(),
+            memory: JobMemory::default(),
             processes: 0,
             modules: Default::default(),
             locations: Default::default(),
@@ -132,6 +136,7 @@ impl<W: Write> Sink<W> {
     }
 
     pub(crate) fn process(&mut self, process: Process) -> io::Result<ProcessId> {
+        self.memory.begin(process.start_ns);
         self.writer.add(Record::Process(process))?;
         self.processes += 1;
         Ok(ProcessId(self.processes - 1))

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
-use heaplapse_format::extras::{Boundaries, Counted, Counting, Cut, Extra, Kind, Place, Role};
+use heaplapse_format::extras::{Boundaries, Counted, Counting, Cut, Extra, Kind, MaxMemory, Place, Role};
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
     ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
@@ -114,6 +114,7 @@ pub(crate) struct Source {
     fold: Fold,
     /// The ways of counting that it had switched on.
     pub(crate) counted: BTreeSet<Counting>,
+    has_memory: bool,
     /// On the merged clock; `None` while it may have more to say.
     pub(crate) end: Option<End>,
 }
@@ -137,8 +138,14 @@ impl Source {
             next_extras: Vec::new(),
             fold: Fold::default(),
             counted: BTreeSet::new(),
+            has_memory: false,
             end: None,
         }
+    }
+
+    /// Those whose memory it does not have in parts.
+    pub(crate) fn processes_without_memory(&self) -> &[ProcessId] {
+        if self.has_memory { &[] } else { &self.processes }
     }
 
     pub(crate) fn next_index(&self) -> Option<u64> {
@@ -149,6 +156,7 @@ impl Source {
     pub(crate) fn add_to(&mut self, merged: &mut Interval, sink: &mut Sink<impl Write>) -> io::Result<()> {
         while let Some(interval) = self.next.take_if(|next| next.index <= merged.index) {
             self.fold.add(interval, &sink.owners);
+            self.next_extras.iter().for_each(|extra| sink.memory.note(extra));
             self.next_extras.drain(..).try_for_each(|extra| sink.writer.add_extra(extra))?;
             self.advance(sink)?;
         }
@@ -185,6 +193,9 @@ impl Source {
         for process in std::mem::take(&mut self.running) {
             let end = ProcessEnd { process, end_ns, exit: Exit::Unwatched, max_rss_bytes: None };
             sink.writer.add(Record::ProcessEnd(end))?;
+            if self.has_memory {
+                sink.memory.cut_off(process, &mut sink.writer)?;
+            }
         }
         self.end = Some(End { duration_ns: end_ns, exit });
         Ok(())
@@ -226,6 +237,7 @@ impl Source {
             })
         })?;
         self.counted.extend(Counted::of(&extra).map(|counted| counted.what));
+        self.has_memory |= MaxMemory::of(&extra).is_some();
         match extra.layout().place {
             Place::Intervals => self.next_extras.push(extra),
             Place::Definitions => sink.fact(extra)?,
@@ -284,6 +296,7 @@ impl Source {
                 self.running.remove(&process);
                 self.reached_ns = self.reached_ns.max(end.end_ns);
                 let end_ns = self.clock.end(end.end_ns);
+                sink.memory.end(process, end_ns);
                 let exit = if end.exit == Exit::StillRunning { Exit::Unwatched } else { end.exit };
                 sink.writer.add(Record::ProcessEnd(ProcessEnd { process, end_ns, exit, ..end }))?;
             }

@@ -132,6 +132,9 @@ pub(crate) fn sample_process() {
         let status = status.unwrap_or_default();
         last.max_rss_bytes.store(field(status, b"VmHWM:") << 10, Relaxed);
         last.rss_bytes.store(field(status, b"VmRSS:") << 10, Relaxed);
+        last.anonymous_bytes.store(field(status, b"RssAnon:") << 10, Relaxed);
+        last.file_bytes.store(field(status, b"RssFile:") << 10, Relaxed);
+        last.shared_memory_bytes.store(field(status, b"RssShmem:") << 10, Relaxed);
     }
     let mut counters = sample_own_thread(&mut entered);
     counters.io.read += own.own_reads[0].load(Relaxed);

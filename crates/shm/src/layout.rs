@@ -66,6 +66,10 @@ pub struct LastUsage {
     pub major_faults: AtomicU64,
     pub rss_bytes: AtomicU64,
     pub max_rss_bytes: AtomicU64,
+    /// These three make up `rss_bytes`.
+    pub anonymous_bytes: AtomicU64,
+    pub file_bytes: AtomicU64,
+    pub shared_memory_bytes: AtomicU64,
     /// The calling thread's [`ThreadCounters`], the recorder's own reads included. They live on in
     /// the next image.
     pub thread: [AtomicU64; ThreadCounters::WORDS],

@@ -44,11 +44,12 @@ const KEYS: &[(&str, Setter)] = &[
     ("io", |args, value| set(&mut args.no_io, !value.switch()?)),
     ("mappings", |args, value| set(&mut args.no_mappings, !value.switch()?)),
     ("vitals", |args, value| set(&mut args.no_vitals, !value.switch()?)),
+    ("memory-parts", |args, value| set(&mut args.no_memory_parts, !value.switch()?)),
     ("waits", |args, value| set(&mut args.no_waits, !value.switch()?)),
     ("hardware-counters", |args, value| set(&mut args.no_hardware_counters, !value.switch()?)),
 ];
-const NEGATABLE: [&str; 7] =
-    ["arguments", "follow", "io", "mappings", "vitals", "waits", "hardware-counters"];
+const NEGATABLE: [&str; 8] =
+    ["arguments", "follow", "io", "mappings", "vitals", "memory-parts", "waits", "hardware-counters"];
 /// These may be written in the plural.
 const LISTS: [&str; 3] = ["label", "io-path", "debug-dir"];
 

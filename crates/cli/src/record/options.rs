@@ -111,6 +111,10 @@ pub(crate) struct Args {
     #[arg(long, help_heading = MEASUREMENTS)]
     pub(super) no_vitals: bool,
 
+    /// Don't read /proc/PID/smaps, which tells the parts of resident memory
+    #[arg(long, help_heading = MEASUREMENTS)]
+    pub(super) no_memory_parts: bool,
+
     /// Don't time condition-variable waits
     #[arg(long, help_heading = MEASUREMENTS)]
     pub(super) no_waits: bool,
@@ -154,6 +158,7 @@ impl Args {
             io_paths: or(self.io_paths, file.io_paths),
             no_mappings: self.no_mappings || file.no_mappings,
             no_vitals: self.no_vitals || file.no_vitals,
+            no_memory_parts: self.no_memory_parts || file.no_memory_parts,
             no_waits: self.no_waits || file.no_waits,
             no_hardware_counters: self.no_hardware_counters || file.no_hardware_counters,
             command: self.command,
@@ -178,6 +183,7 @@ impl Args {
             hardware: !self.no_hardware_counters,
         };
         options.io_paths = if self.no_io { Vec::new() } else { self.io_paths };
+        options.memory_parts = !self.no_memory_parts;
         options.follow = !self.no_follow;
         options.max_stacks = self.max_stacks.unwrap_or(options.max_stacks);
         options.arguments = match (self.keep_arguments, self.no_arguments) {

@@ -3,6 +3,7 @@
 use heaplapse_format::{ProcessEnd, ThreadId};
 
 use super::counts::Reaped;
+use super::footprint::{Footprint, Piece};
 use super::identity::Identity;
 use super::vitals::Baseline;
 use crate::ids::Pid;
@@ -43,6 +44,7 @@ pub(crate) struct Ended {
     pub(crate) identity: Identity,
     pub(crate) life: Life,
     pub(crate) record: ProcessEnd,
+    pub(crate) footprint: (Footprint, Vec<Piece>),
     /// For the next image, after an `exec`.
     pub(crate) baseline: Baseline,
     /// If it took no last figures itself.

@@ -5,6 +5,7 @@ use heaplapse_shm::slot::{self, Slot};
 use heaplapse_shm::view::Corrupt;
 use rustc_hash::FxHashMap;
 
+use super::footprint::{BlockChanges, Blocks};
 use crate::output::intervals::Intervals;
 use crate::protocol::lanes::Counted;
 
@@ -14,6 +15,7 @@ pub(crate) struct Heap {
     pub(crate) peak: u64,
     /// The recorder's own idea of the peak, by which slots name its moment.
     estimated_peak: u64,
+    pub(super) blocks: Blocks,
 }
 
 /// Whether the counters could have come from the recorder. A call at either end may be half counted,
@@ -54,6 +56,7 @@ pub(crate) struct Sums {
     /// Of live bytes: until the reading's end, and until its peak.
     change: i64,
     change_to_peak: i64,
+    blocks: BlockChanges,
 }
 
 impl Sums {
@@ -78,6 +81,7 @@ impl Sums {
             frees_made: FxHashMap::default(),
             change: 0,
             change_to_peak: 0,
+            blocks: BlockChanges::default(),
         }
     }
 
@@ -108,6 +112,7 @@ impl Sums {
         let at_peak = if slot.peak_seen >= self.estimate { slot.net_at_peak } else { at_end };
         self.change = self.change.wrapping_add(at_end);
         self.change_to_peak = self.change_to_peak.wrapping_add(at_peak);
+        self.blocks.add(slot, at_end, at_peak);
 
         let place = *self.places.entry((thread, stack)).or_insert_with(|| {
             self.rows.push(SiteRow { thread, stack, ..SiteRow::default() });
@@ -150,6 +155,7 @@ impl Sums {
 impl Heap {
     /// Returns the interval's true highest total.
     pub(crate) fn add(&mut self, mut sums: Sums, intervals: &mut Intervals) -> u64 {
+        self.blocks.add(&sums.blocks);
         let before = self.live;
         self.live = before.saturating_add_signed(sums.change);
         // Slots know what they held only at a new peak. Below that, the estimate has to do.

@@ -50,6 +50,11 @@ impl Rows {
 }
 
 impl Mappings {
+    /// The most that they can have resident.
+    pub(super) fn spanned(&self) -> u64 {
+        self.live.saturating_add(self.pieces.len() as u64 * PAGE)
+    }
+
     /// Each piece that is left, with its site.
     pub(crate) fn ranges(&self) -> impl Iterator<Item = (Range<u64>, StackId)> {
         self.pieces.iter().map(|(&start, (end, origin))| (start..end.next_multiple_of(PAGE), origin.stack))

@@ -7,6 +7,7 @@ mod bypass;
 pub(crate) mod counts;
 mod descriptors;
 pub(crate) mod end;
+pub(crate) mod footprint;
 mod generated;
 mod heap;
 pub(crate) mod identity;
@@ -180,8 +181,7 @@ impl Image {
         if !self.lanes.is_behind() {
             self.counts.threads.apply_io_samples();
         }
-        let is_leaving = self.leaving_for_ns().is_some_and(|time| time < LEAVING_NS);
-        if may_sample && !is_leaving && self.vitals.sample(self.identity.pid, context) {
+        if may_sample && !self.is_leaving() && self.vitals.sample(self.identity.pid, context) {
             self.counts.threads.sample(&self.identity, context);
         }
         let has_scanned = !self.lanes.has_closed_epoch() && self.write_scan(context);
@@ -243,6 +243,7 @@ impl Image {
         let threads = &self.counts.threads;
         let thread = last.map_or_else(|| threads.first_thread_counters(&self.identity), |last| last.thread);
         Ended {
+            footprint: (self.footprint(context.options.measured.mappings), self.pieces()),
             record: ProcessEnd {
                 process: self.identity.id,
                 end_ns: end_ns.max(self.identity.start_ns),

@@ -1,5 +1,6 @@
 //! A process's resident memory, CPU time, page faults and hardware counters.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heaplapse_format::ProcessRow;
@@ -51,6 +52,8 @@ pub(crate) struct LastUsage {
 
 impl LastUsage {
     pub(crate) fn read(shared: &layout::LastUsage) -> Option<Self> {
+        // Whatever the program has written there, sums of these must not overflow.
+        let bytes = |word: &AtomicU64| word.load(Relaxed).min(1 << 57);
         Some(Self {
             at_ns: Some(shared.at_ns.load(Acquire)).filter(|&at_ns| at_ns != 0)?,
             totals: Totals {
@@ -59,8 +62,12 @@ impl LastUsage {
                 major_faults: shared.major_faults.load(Relaxed),
             },
             resident: Resident {
-                bytes: shared.rss_bytes.load(Relaxed),
-                max_bytes: shared.max_rss_bytes.load(Relaxed),
+                bytes: bytes(&shared.rss_bytes),
+                max_bytes: bytes(&shared.max_rss_bytes),
+                anonymous: bytes(&shared.anonymous_bytes),
+                of_files: bytes(&shared.file_bytes),
+                shared_memory: bytes(&shared.shared_memory_bytes),
+                swapped: 0,
             },
             thread: ThreadCounters::from_words(view::load(&shared.thread)),
         })
@@ -72,7 +79,7 @@ pub(crate) struct Vitals {
     reported: Totals,
     cpu_at_sample_ns: u64,
     sampled_ns: u64,
-    rss_bytes: Option<u64>,
+    pub(super) resident: Option<Resident>,
     reported_rss_bytes: Option<u64>,
     pub(crate) max_rss_bytes: Option<u64>,
     hardware: Counters,
@@ -89,7 +96,7 @@ impl Vitals {
             reported: baseline.totals,
             cpu_at_sample_ns: 0,
             sampled_ns: 0,
-            rss_bytes: None,
+            resident: None,
             reported_rss_bytes: None,
             max_rss_bytes: None,
             hardware,
@@ -104,7 +111,7 @@ impl Vitals {
         };
         // A zombie has no memory, and a sandbox may forbid asking.
         if resident.bytes != 0 {
-            self.rss_bytes = Some(resident.bytes);
+            self.resident = Some(resident);
             self.max_rss_bytes = self.max_rss_bytes.max(Some(resident.max_bytes.max(resident.bytes)));
         }
     }
@@ -144,6 +151,10 @@ impl Vitals {
         self.known.cpu_ns
     }
 
+    pub(super) fn minor_faults(&self) -> u64 {
+        self.known.minor_faults
+    }
+
     pub(crate) fn read_hardware(&mut self) {
         self.hardware.read();
     }
@@ -154,9 +165,10 @@ impl Vitals {
         row.cpu_ns = self.known.cpu_ns - reported.cpu_ns;
         row.minor_faults = self.known.minor_faults - reported.minor_faults;
         row.major_faults = self.known.major_faults - reported.major_faults;
-        if self.rss_bytes != self.reported_rss_bytes {
-            row.rss_bytes = self.rss_bytes;
-            self.reported_rss_bytes = self.rss_bytes;
+        let rss_bytes = self.resident.map(|resident| resident.bytes);
+        if rss_bytes != self.reported_rss_bytes {
+            row.rss_bytes = rss_bytes;
+            self.reported_rss_bytes = rss_bytes;
         }
         let events = self.hardware.take();
         [row.instructions, row.branches, row.loads, row.stores] = events;

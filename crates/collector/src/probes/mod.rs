@@ -8,8 +8,11 @@ pub(crate) mod descriptors;
 pub(crate) mod files;
 pub(crate) mod hardware;
 pub(crate) mod life;
+pub(crate) mod pagemap;
 pub(crate) mod perf_map;
 pub(crate) mod procfs;
+pub(crate) mod smaps;
+pub(crate) mod static_data;
 
 use self::allocators::Allocators;
 use self::hardware::Hardware;

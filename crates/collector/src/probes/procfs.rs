@@ -115,16 +115,32 @@ pub(crate) fn socket_backlog() -> Option<usize> {
     first_number(&read("/proc/sys/net/core/somaxconn")?)?.try_into().ok()
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Resident {
     pub(crate) bytes: u64,
     /// The highest so far.
     pub(crate) max_bytes: u64,
+    /// These three make up `bytes`.
+    pub(crate) anonymous: u64,
+    pub(crate) of_files: u64,
+    pub(crate) shared_memory: u64,
+    pub(crate) swapped: u64,
 }
 
 pub(crate) fn resident(pid: Pid) -> Option<Resident> {
     let bytes = |status: &[u8]| {
-        Some(Resident { bytes: number(status, "VmRSS")? << 10, max_bytes: number(status, "VmHWM")? << 10 })
+        // Each search would else go through the long lines that come before.
+        let start = status.split(|&byte| byte == b'\n').take_while(|line| !line.starts_with(b"VmHWM"));
+        let status = status.get(start.map(|line| line.len() + 1).sum::<usize>()..)?;
+        let bytes = |name| number(status, name).map(|kib| kib << 10);
+        Some(Resident {
+            bytes: bytes("VmRSS")?,
+            max_bytes: bytes("VmHWM")?,
+            anonymous: bytes("RssAnon").unwrap_or(0),
+            of_files: bytes("RssFile").unwrap_or(0),
+            shared_memory: bytes("RssShmem").unwrap_or(0),
+            swapped: bytes("VmSwap").unwrap_or(0),
+        })
     };
     let status = read(&format!("/proc/{pid}/status"))?;
     // A first thread that has ended shows no memory, while the others live on.

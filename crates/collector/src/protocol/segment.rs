@@ -96,6 +96,11 @@ impl Segment {
         self.with_header(|header| header.detached.store(1, Release));
     }
 
+    /// How much of it has been handed out.
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.with_header(|header| header.used.load(Relaxed)).unwrap_or(0)
+    }
+
     pub(crate) fn awaits_fork(&self) -> bool {
         self.with_header(|header| header.forks_pending.load(Acquire) != 0) == Some(true)
     }

@@ -23,6 +23,7 @@ use crate::image::end::Cause;
 use crate::image::identity::Identity;
 use crate::image::vitals::Baseline;
 use crate::image::{Image, Inheritance};
+use crate::memory::{Images, Ledger, Origin};
 use crate::probes::life::{Deaths, Life};
 use crate::probes::procfs;
 use crate::protocol::segment::Guest;
@@ -47,6 +48,7 @@ pub(crate) struct Tree {
     /// The living pids that are known to have had children.
     parents: FxHashSet<Pid>,
     deaths: Deaths,
+    memory: Ledger,
     host: String,
     stand_in_pids: u32,
 }
@@ -63,6 +65,7 @@ impl Tree {
             ended: VecDeque::new(),
             parents: FxHashSet::default(),
             deaths: Deaths::new()?,
+            memory: Ledger::default(),
             host,
             stand_in_pids: 0,
         })
@@ -143,6 +146,7 @@ impl Tree {
             Some(parent) if command.is_empty() => Rc::clone(&parent.command),
             _ => context.options.arguments.words(&command).into(),
         };
+        let origin = if parent_key.is_some() { Origin::Fork(parent.map(|it| it.id)) } else { Origin::Exec };
         let id = context.sink.records.begin_process(Process {
             pid: pid.get(),
             parent: predecessor.or(parent.map(|parent| parent.id)),
@@ -160,6 +164,9 @@ impl Tree {
         let mut life = Life::of(pid, pidfd);
         self.deaths.watch(&mut life, pid, id);
         let identity = Identity { id, pid, inner_pid, key, command, start_ns };
+        if context.options.measures_memory() {
+            self.memory.begin(&identity, origin);
+        }
         self.images.insert(pid, Image::new(identity, life, area, inheritance, context));
     }
 
@@ -232,6 +239,7 @@ impl Tree {
     fn end_image(&mut self, pid: Pid, cause: Cause, context: &mut Context) -> Option<(ProcessId, Baseline)> {
         let ended = self.images.remove(&pid)?.end(cause, context);
         self.reaped.extend(ended.reaped);
+        self.memory.end(ended.identity.id, ended.record.end_ns, ended.footprint);
         let is_dead = matches!(cause, Cause::Death | Cause::PidReused { .. });
         let had_children = is_dead && self.parents.remove(&pid);
         self.endings.push(Ending {
@@ -344,7 +352,10 @@ impl Tree {
         self.close_interval(context);
     }
 
-    fn close_interval(&mut self, Context { options, sink, .. }: &mut Context) {
+    fn close_interval(&mut self, context: &mut Context) {
+        let images = Images { all: &self.images, may_sample: &|pid| !self.execs.contains_key(&pid) };
+        self.memory.close_interval(&images, context);
+        let Context { options, sink, .. } = context;
         let reaped = std::mem::take(&mut self.reaped);
         if options.measured.vitals {
             for ending in &self.endings {

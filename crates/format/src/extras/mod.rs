@@ -9,6 +9,8 @@ mod field;
 mod kinds;
 mod leaks;
 mod marks;
+mod memory;
+mod parts;
 mod row;
 mod sites;
 
@@ -16,6 +18,8 @@ pub use field::{Field, Last, Max, Sum, Time};
 pub use kinds::*;
 pub use leaks::{Held, Lost, LostInAll, Scanned};
 pub use marks::{Boundaries, Cut, Mark};
+pub use memory::*;
+pub use parts::{HighWater, Lives, Part, Parts, Tally};
 pub(crate) use row::fold;
 pub use row::{Extra, Layout, Place, Role, Value};
 pub use sites::*;
