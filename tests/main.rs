@@ -10,6 +10,7 @@ mod export;
 mod files;
 mod findings;
 mod marks;
+mod parts;
 mod python;
 mod record;
 mod release;

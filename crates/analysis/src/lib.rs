@@ -38,6 +38,7 @@ pub use queries::history::History;
 pub use queries::io_sites::{IoGroup, IoSite};
 pub use queries::lifetimes::{LifetimeClass, Lifetimes};
 pub use queries::marks::{Mark, NoSuchMark};
+pub use queries::memory::{Footprint, MemoryCursor, MemoryPeak, MemoryPoint};
 pub use queries::site_timeline::SitePoint;
 pub use queries::sizes::{Histogram, SiteSizes, SizeClass};
 pub use queries::thread_table::ThreadActivity;

@@ -2,7 +2,9 @@
 
 mod causes;
 mod churn;
+mod copied_pages;
 mod evidence;
+mod fragmentation;
 mod free_lists;
 mod growth;
 mod harmless;
@@ -10,6 +12,7 @@ mod leak;
 mod origin;
 mod pattern;
 mod ranking;
+mod resident;
 mod series;
 mod small_io;
 mod spike;
@@ -18,6 +21,7 @@ mod suppressions;
 #[cfg(test)]
 mod tests;
 mod unaccounted;
+mod untouched;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -50,6 +54,9 @@ pub enum Kind {
     Spike,
     Churn,
     SmallIo,
+    Fragmentation,
+    Untouched,
+    CopiedPages,
 }
 
 impl Kind {
@@ -62,6 +69,9 @@ impl Kind {
             Self::Spike => "spike",
             Self::Churn => "churn",
             Self::SmallIo => "small-io",
+            Self::Fragmentation => "fragmentation",
+            Self::Untouched => "untouched",
+            Self::CopiedPages => "copied-pages",
         }
     }
 }
@@ -116,7 +126,16 @@ impl Recording {
         suppressions: &Suppressions,
     ) -> Result<Vec<Finding>> {
         let subject = Subject::new(self, scope.clone(), folding, suppressions)?;
-        let kinds = [leak::find, unaccounted::find, spike::find, churn::find, small_io::find];
+        let kinds = [
+            fragmentation::find,
+            copied_pages::find,
+            leak::find,
+            unaccounted::find,
+            untouched::find,
+            spike::find,
+            churn::find,
+            small_io::find,
+        ];
         let can_grow = subject.timeline.len() >= series::FEWEST_SAMPLES;
         let (others, history) = parallel::both(
             can_grow && subject.usage.sites.len() >= THREAD_SITES,
@@ -130,6 +149,7 @@ impl Recording {
         for found in others {
             findings.extend(found?);
         }
+        unaccounted::drop_if_explained(&mut findings);
         for finding in &mut findings {
             ranking::add_stacks(&subject, finding)?;
         }

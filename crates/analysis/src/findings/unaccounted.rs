@@ -1,8 +1,12 @@
 //! `unaccounted`: resident memory that grows while the heap does not.
 
+use std::ops::Range;
+
+use heaplapse_format::extras::{Part, Parts};
+
 use super::origin::Origin;
 use super::series::{Rise, sustained_rise};
-use super::subject::Subject;
+use super::subject::{FINE_COLUMNS, Subject};
 use super::{Finding, Kind, MIB, rate};
 use crate::{Memory, Point, Result, units};
 
@@ -12,14 +16,20 @@ const LEAST_NS: u64 = 700_000_000;
 
 const SHORT_JOB_NS: u64 = 60_000_000_000;
 
-pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
+pub(super) fn find<'a>(subject: &'a Subject) -> Result<Vec<Finding>> {
     // Resident memory belongs to whole processes, and an unseen heap may be what grows.
     let whole = subject.scope.thread.is_none() && subject.scope.filter.is_none();
     if !whole || subject.usage.processes.iter().any(|process| process.counters.is_none()) {
         return Ok(Vec::new());
     }
-    let points: Vec<&Point> = subject.timeline.iter().filter(|point| point.rss_bytes.is_some()).collect();
-    let resident: Vec<u64> = points.iter().filter_map(|point| point.rss_bytes).collect();
+    // Without its parts, it has shared pages once for each process.
+    let memory = subject.recording.memory_timeline(&subject.scope, FINE_COLUMNS)?;
+    let resident = |(at, point): (usize, &'a Point)| match memory.get(at) {
+        Some(known) => Some(((point, known.parts), known.parts.total())),
+        None => Some(((point, Parts::default()), point.rss_bytes?)),
+    };
+    let ((points, parts), resident): ((Vec<_>, Vec<_>), Vec<_>) =
+        subject.timeline.iter().enumerate().filter_map(resident).unzip();
     let Some(Rise { first, last, last_step, gained }) = sustained_rise(&resident, LEAST_BYTES) else {
         return Ok(Vec::new());
     };
@@ -35,13 +45,22 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     {
         return Ok(Vec::new());
     }
+    let gain = |part: Part| parts[last][part].saturating_sub(parts[first][part]);
+    let cause = match Part::ALL.into_iter().max_by_key(|&part| gain(part)).filter(|&part| gain(part) != 0) {
+        // Blocks that are written for the first time, or copied.
+        Some(Part::Heap) => return Ok(Vec::new()),
+        Some(Part::Mappings) => mappings_grew(subject)?,
+        Some(part) => part_grew(subject, part, gain(part))?,
+        None if end.mapped_bytes.saturating_sub(start.mapped_bytes) >= gained / 2 => mappings_grew(subject)?,
+        None => "Look for mappings that fill up, thread stacks, or a fragmented heap.".into(),
+    };
     let span_ns = start.end_ns..points[last_step].end_ns;
     let message = format!(
         "Resident memory grew by {} at {} while the heap stayed within {}. {}",
         units::size(gained),
         rate(gained, span_ns.end - span_ns.start),
         units::size(heap),
-        cause(subject, end.mapped_bytes.saturating_sub(start.mapped_bytes) >= gained / 2)?
+        cause
     );
     Ok(vec![Finding { span_ns: Some(span_ns), ..Finding::new(Kind::Unaccounted, &message) }])
 }
@@ -62,15 +81,33 @@ fn is_short_installed_job(subject: &Subject) -> Result<bool> {
     Ok(matches!(origin, Some(Origin::Installed | Origin::Script)) && computes)
 }
 
-fn cause(subject: &Subject, mappings_grew: bool) -> Result<String> {
-    if !mappings_grew {
-        return Ok("Look for mappings that fill up, thread stacks, or a fragmented heap.".to_owned());
-    }
+/// Each of these names the cause, and says what to do.
+pub(super) fn drop_if_explained(findings: &mut Vec<Finding>) {
+    let explaining = findings.iter().filter(|it| matches!(it.kind, Kind::Fragmentation | Kind::CopiedPages));
+    let spans: Vec<_> = explaining.filter_map(|finding| finding.span_ns.clone()).collect();
+    let is_explained =
+        |own: &Range<u64>| spans.iter().any(|span| span.start < own.end && own.start < span.end);
+    findings.retain(|it| it.kind != Kind::Unaccounted || !it.span_ns.as_ref().is_some_and(is_explained));
+}
+
+fn part_grew(subject: &Subject, part: Part, gained: u64) -> Result<String> {
+    let files = subject.recording.memory(&subject.scope)?.files;
+    let most = match files.first() {
+        Some((path, _)) if matches!(part, Part::Files | Part::Shared) => format!(", most of all {path}"),
+        _ => String::new(),
+    };
+    Ok(format!("{} of that is the part `{}`: {}{most}.", units::size(gained), part.name(), part.meaning()))
+}
+
+fn mappings_grew(subject: &Subject) -> Result<String> {
     let history = subject.recording.history(&subject.scope, Memory::Mapped, 16)?;
     let slope = |stack| history.growth(&[stack]);
     let fastest =
         history.sites().map(|(stack, _)| stack).max_by(|a, b| slope(*a).total_cmp(&slope(*b)).then(a.cmp(b)));
-    let name = fastest.map(|stack| subject.site_name(stack, "")).filter(|name| !name.is_empty());
+    // One that fills up does not grow.
+    let fullest = subject.recording.memory(&subject.scope)?.mappings.first().map(|(stack, _)| *stack);
+    let site = fastest.filter(|stack| slope(*stack) > 0.0).or(fullest).or(fastest);
+    let name = site.map(|stack| subject.site_name(stack, "")).filter(|name| !name.is_empty());
     let most = name.map(|name| format!(", most of all at {name}")).unwrap_or_default();
     Ok(format!("The program's own mappings grew with it{most}."))
 }

@@ -13,6 +13,7 @@ pub struct Figures {
     pub(crate) frees: Option<u64>,
     pub(crate) temporary: Option<u64>,
     pub(crate) max_rss_bytes: Option<u64>,
+    pub(crate) max_memory_bytes: Option<u64>,
     pub(crate) read: Option<u64>,
     pub(crate) written: Option<u64>,
     pub(crate) cpu_ns: Option<u64>,

@@ -241,4 +241,16 @@ metrics! {
         source: field!(change_bytes),
         ..BYTES
     }
+    MaxMemoryBytes {
+        key: "max_memory_bytes",
+        aliases: &["memory"],
+        title: "Peak memory",
+        heading: "Memory",
+        phrase: "memory",
+        listings: &[Diff],
+        resolution: 2_097_152.0,
+        least_excess: 8 << 20,
+        source: field!(max_memory_bytes),
+        ..BYTES
+    }
 }

@@ -34,6 +34,8 @@ pub struct Activity {
 pub struct Vitals {
     /// The kernel's high-water mark; under a time range, the highest sample.
     pub max_rss_bytes: Option<u64>,
+    /// [`Recording::memory`] has its parts.
+    pub max_memory_bytes: Option<u64>,
     pub cpu_ns: Option<u64>,
     pub minor_faults: Option<u64>,
     pub major_faults: Option<u64>,
@@ -171,8 +173,11 @@ impl Recording {
             is_listed
         });
         activity.table = threads;
+        let memory = self.memory(scope)?;
+        activity.vitals.max_memory_bytes = memory.peak.map(|peak| peak.bytes());
         for id in selection.processes() {
             let (mut process, info) = (processes[id.index()], self.process(id));
+            process.vitals.max_memory_bytes = memory.of(id).map(|peak| peak.bytes());
             if !scope.has_time_range() {
                 process.vitals.max_rss_bytes = process.vitals.max_rss_bytes.max(info.max_rss_bytes);
             }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use heaplapse_format::Summary;
+use heaplapse_format::extras::Extras;
 
 use crate::{Activity, Figures, Group, Metric, ProcessActivity, Recording, Scope, Site, Usage, units};
 
@@ -12,6 +13,7 @@ impl Recording {
         let span = self.span_ns(scope);
         let figures = Figures {
             max_rss_bytes: activity.vitals.max_rss_bytes,
+            max_memory_bytes: activity.vitals.max_memory_bytes,
             cpu_ns: activity.vitals.cpu_ns,
             duration_ns: Some(span.end - span.start),
             change_bytes: heap.seen.then(|| heap.total_change_bytes()),
@@ -25,6 +27,7 @@ impl Usage {
     pub fn process_figures(&self, process: &ProcessActivity) -> Figures {
         let figures = Figures {
             max_rss_bytes: process.vitals.max_rss_bytes,
+            max_memory_bytes: process.vitals.max_memory_bytes,
             cpu_ns: process.vitals.cpu_ns,
             change_bytes: self.of(process.id).and_then(|usage| {
                 Some(usage.counters?.live_bytes.wrapping_sub(usage.live_at_start).cast_signed())
@@ -52,6 +55,13 @@ impl Usage {
     }
 }
 
+impl Figures {
+    /// Adds what the extras of a summary know to the rest of it.
+    pub fn with_extras(self, extras: &Extras) -> Self {
+        Self { max_memory_bytes: extras.max_memory_bytes(), ..self }
+    }
+}
+
 /// The totals of a whole run, without reading more than its file's ends.
 impl From<&Summary> for Figures {
     fn from(summary: &Summary) -> Self {
@@ -68,6 +78,7 @@ impl From<&Summary> for Figures {
             frees: summary.frees,
             temporary: summary.temporary,
             max_rss_bytes: summary.max_rss_bytes,
+            max_memory_bytes: None,
             read: summary.read,
             written: summary.written,
             cpu_ns: summary.cpu_ns,

@@ -9,6 +9,7 @@
 //! | `groups` | Which sites come from one line of the user's code? |
 //! | `functions` | What does each function allocate, itself and through its callees? |
 //! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals. `thread_table` holds the threads' |
+//! | `memory` | What was resident, in parts: at its highest, and over time? |
 //! | `sizes` | How large were the blocks? |
 //! | `lifetimes` | How long did they live? |
 //! | `io_sites` | Which code read and wrote? |
@@ -31,6 +32,7 @@ pub(crate) mod history;
 pub(crate) mod io_sites;
 pub(crate) mod lifetimes;
 pub(crate) mod marks;
+pub(crate) mod memory;
 pub(crate) mod site_timeline;
 pub(crate) mod sizes;
 pub(crate) mod thread_table;

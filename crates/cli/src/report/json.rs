@@ -6,11 +6,13 @@ use heaplapse_analysis::{
     Counters, Io, IoSite, LifetimeClass, Mark, Point, ProcessActivity, ProcessUsage, Recording, Site,
     ThreadActivity, Traffic, Vitals, text, units,
 };
+use heaplapse_format::extras::Parts;
 use heaplapse_format::{Exit, IoKind, Labels, Mode, ProcessId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Report;
+use super::parts::{PartsJson, PeakJson};
 use super::stacks::Stacks;
 use crate::findings;
 use crate::json::{self, CountersJson, ExitJson, IoJson, Object};
@@ -49,7 +51,11 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
         object.list("histogram", classes)?;
     }
     object.list_with("timeline", |list| {
-        recording.each_point(scope, |point| json::write(list.item()?, &Moment::new(report, point)))
+        let mut memory = recording.memory_cursor(scope)?;
+        recording.each_point(scope, |point| {
+            let parts = memory.as_mut().map(|memory| memory.at(point.start_ns)).transpose()?;
+            json::write(list.item()?, &Moment::new(report, point, parts))
+        })
     })?;
     object.list("marks", recording.marks_in(scope).iter().map(mark))?;
     object.list("workers", super::workers::json(report))?;
@@ -65,12 +71,11 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
             .take(top)
             .try_for_each(|site| stacks.write(list, site.stack, &heap_site(report, site)))
     })?;
+    let resident = report.memory.by_site();
     object.list_with("mappings", |list| {
-        mapped
-            .sites
-            .iter()
-            .take(top)
-            .try_for_each(|site| stacks.write(list, site.stack, &mapping(site.counters)))
+        mapped.sites.iter().take(top).try_for_each(|site| {
+            stacks.write(list, site.stack, &mapping(site.counters, resident(site.stack)))
+        })
     })?;
     match &report.io_sites {
         Some(sites) => object.list_with("io_sites", |list| {
@@ -80,6 +85,12 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
                 .try_for_each(|site| stacks.write(list, site.stack, &io_site(recording, site, top)))
         })?,
         None => object.field("io_sites", Value::Null)?,
+    }
+    if report.memory.peak.is_some() {
+        let file = |(path, bytes): &(String, u64)| json!({"path": path, "resident_bytes": bytes});
+        object.list("mapped_files", report.memory.files.iter().take(top).map(file))?;
+    } else {
+        object.field("mapped_files", Value::Null)?;
     }
     let listed = &heap.sites[..top.min(heap.sites.len())];
     object.list(
@@ -133,13 +144,14 @@ fn io_site(recording: &Recording, site: &IoSite, top: usize) -> Value {
     traffic("endpoints", endpoints.collect::<Value>(), site.traffic)
 }
 
-fn mapping(counters: Counters) -> Value {
+fn mapping(counters: Counters, resident_bytes: Option<u64>) -> Value {
     json!({
         "maps": counters.allocations,
         "unmaps": counters.frees,
         "mapped_bytes": counters.allocated_bytes,
         "peak_bytes": counters.peak_bytes,
         "leaked_bytes": counters.leaked_bytes,
+        "resident_bytes": resident_bytes,
     })
 }
 
@@ -153,6 +165,8 @@ struct Measures {
     mapped_peak_bytes: Option<u64>,
     #[serde(flatten, with = "VitalsJson")]
     vitals: Vitals,
+    #[serde(flatten)]
+    memory: PeakJson,
 }
 
 struct VitalsJson;
@@ -191,6 +205,7 @@ fn totals(report: &Report) -> impl Serialize {
         io: activity.io.map(IoJson),
         mapped_peak_bytes: mapped.seen.then_some(mapped.totals.peak_bytes),
         vitals: activity.vitals,
+        memory: PeakJson::new(report.memory.peak.as_ref()),
     };
     let (waits, wait_ns) = activity.waits().unzip();
     Totals {
@@ -240,6 +255,7 @@ fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serializ
             io: activity.io.map(IoJson),
             mapped_peak_bytes: counters(report.mapped.of(id)).map(|mapped| mapped.peak_bytes),
             vitals: activity.vitals,
+            memory: PeakJson::new(report.memory.of(id)),
         },
     }
 }
@@ -291,12 +307,14 @@ struct Moment {
     allocated_bytes: Option<u64>,
     mapped_bytes: Option<u64>,
     rss_bytes: Option<u64>,
+    memory_bytes: Option<u64>,
+    memory: Option<PartsJson>,
     cpu_s: Option<f64>,
     io: Option<IoJson>,
 }
 
 impl Moment {
-    fn new(report: &Report, point: &Point) -> Self {
+    fn new(report: &Report, point: &Point, parts: Option<Parts>) -> Self {
         let heap = |value| report.heap.seen.then_some(value);
         Self {
             t: units::seconds(point.end_ns),
@@ -306,6 +324,8 @@ impl Moment {
             allocated_bytes: heap(point.allocated_bytes),
             mapped_bytes: report.mapped.seen.then_some(point.mapped_bytes),
             rss_bytes: point.rss_bytes,
+            memory_bytes: parts.map(|parts| parts.total()),
+            memory: parts.map(PartsJson),
             cpu_s: report.activity.vitals.cpu_ns.map(|_| units::seconds(point.cpu_ns)),
             io: report.activity.io.map(|_| IoJson(point.io)),
         }

@@ -2,6 +2,7 @@
 
 mod functions;
 mod json;
+pub(crate) mod parts;
 mod stacks;
 mod text;
 mod workers;
@@ -13,7 +14,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use heaplapse_analysis::findings::{Finding, Suppressions};
 use heaplapse_analysis::{
-    Activity, Histogram, IoSite, Lifetimes, Listing, Memory, Metric, Recording, Scope, Traffic, Usage, Worker,
+    Activity, Footprint, Histogram, IoSite, Lifetimes, Listing, Memory, Metric, Recording, Scope, Traffic,
+    Usage, Worker,
 };
 use heaplapse_format::{IoKind, Warning};
 
@@ -63,6 +65,7 @@ struct Report<'a> {
     /// The sites of this and of `mapped` are in the order of `--sort`.
     heap: Usage,
     mapped: Usage,
+    memory: Footprint,
     activity: Activity,
     histogram: Histogram,
     lifetimes: Option<Lifetimes>,
@@ -89,6 +92,7 @@ impl<'a> Report<'a> {
         };
         let (heap, mapped) = (usage(Memory::Heap)?, usage(Memory::Mapped)?);
         let (activity, histogram) = (recording.lean_activity(scope)?, recording.histogram(scope)?);
+        let memory = recording.memory(scope)?;
         let workers = recording.workers(scope)?;
         let is_brief = !args.json && !args.full;
         let mut warnings = if is_brief { recording.brief_warnings(&heap) } else { recording.warnings() };
@@ -101,6 +105,7 @@ impl<'a> Report<'a> {
             scope,
             heap,
             mapped,
+            memory,
             activity,
             histogram,
             lifetimes: recording.lifetimes(scope)?,

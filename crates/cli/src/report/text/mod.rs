@@ -5,6 +5,7 @@ mod functions;
 mod io_sites;
 mod lifetimes;
 mod memory;
+mod parts;
 mod workers;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,7 @@ pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     introduction(report, &mut out)?;
     let has_sections = report.functions.is_none() && report.recording.why_empty(report.scope).is_none();
     if has_sections {
+        parts::write(report, &mut out)?;
         findings::write_text(&report.findings, report.recording, &report.args.fold.folding(), &mut out)?;
     }
     warnings(report, &mut out)?;
@@ -37,6 +39,7 @@ pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         memory::sizes(report, &mut out)?;
         lifetimes::write(report, &mut out)?;
         memory::mapped(report, &mut out)?;
+        parts::files(report, &mut out)?;
         activity::io(report, &mut out)?;
         activity::vitals(report, &mut out)?;
         activity::processes(report, &mut out)?;
