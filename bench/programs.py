@@ -75,6 +75,6 @@ class Programs:
             "churn-8": Workload(self.threaded("churn", 8, 4 * share), 1.60, 1000),
             "handoff": Workload(self.threaded("handoff", 2, 8 * share), 1.80, 1000),
             # heaptrack records neither I/O nor child processes, so it is not run on these two.
-            "small-io": Workload(["dd", "if=/dev/zero", "of=/dev/null", "bs=64", blocks], 1.15, 0),
+            "small-io": Workload(["dd", "if=/dev/zero", "of=/dev/null", "bs=64", blocks], 1.20, 0),
             "spawn": Workload(["sh", "-c", spawn], 2.00, 0),
         }

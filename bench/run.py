@@ -2,10 +2,12 @@
 """Benchmarks of heaplapse. Each prints a Markdown table, and exits 1 where a target is missed."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import changes
 import footprint
 import interpreter
 import speed
@@ -20,6 +22,9 @@ BENCHMARKS = {
     speed.peers: 5,
     speed.threads: 5,
     speed.reading: 3,
+    changes.flags: 7,
+    changes.beside: 8,
+    changes.instructions: 1,
     interpreter.python: 5,
     footprint.memory: 1,
     footprint.idle: 1,
@@ -38,11 +43,17 @@ def arguments() -> argparse.Namespace:
         command.add_argument("heaplapse", type=Path, help="a release build")
         command.add_argument("--runs", type=int, default=runs, help=f"runs of each command (default: {runs})")
         command.add_argument("--scale", type=float, default=1, help="multiplies the work; targets are for 1")
-        if benchmark in (speed.targets, speed.modes, speed.peers, speed.reading, footprint.memory):
+        if benchmark in (speed.targets, speed.modes, speed.peers, speed.reading, footprint.memory) or (
+            benchmark.__module__ == "changes"
+        ):
             command.add_argument("names", nargs="*", metavar="workload", help="only these workloads")
         if benchmark in (speed.targets, speed.peers, speed.threads, interpreter.python):
             command.add_argument(
                 "--peer-runs", type=int, default=1, help="runs of other profilers; 0 for none"
+            )
+        if benchmark in (changes.beside, changes.instructions):
+            command.add_argument(
+                "--base", required=benchmark is changes.beside, help="an earlier commit, or a build of one"
             )
         if benchmark is interpreter.python:
             command.add_argument("--interpreter", default="python3", help="with pandas, sympy and memray")
@@ -70,7 +81,7 @@ def main() -> int:
                 raise Failure(f"{unknown[0]} is no option, and none of the workloads {', '.join(known)}")
             print(f"Machine: {machine()}. Runs: {args.runs}. Scale: {args.scale:g}.")
             args.benchmark(programs, args, out)
-        except (Failure, OSError) as error:
+        except (Failure, OSError, subprocess.CalledProcessError) as error:
             print(f"bench: {error}", file=sys.stderr)
             return 2
     print(f"\nMissed: {', '.join(out.missed) or 'nothing'}")
