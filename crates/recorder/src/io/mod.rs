@@ -100,7 +100,7 @@ fn walk(pc: usize, sp: usize, bp: usize, entered: &mut Entered) -> Option<NonNul
         && lane::current().is_some_and(|first| core::ptr::eq(first, entered.lane))
         && entered.stacks.guard().is_own(sp);
     let (work, mut site) = (&mut **entered, None);
-    let mut walk = || site = work.stacks.site(Caller { pc, sp, bp }, &mut work.journal);
+    let mut walk = || site = work.stacks.brief_site(Caller { pc, sp, bp }, &mut work.journal);
     if has_room {
         walk();
     } else {

@@ -71,6 +71,15 @@ impl Stacks {
         self.known_site(caller).or_else(|| self.walk(caller.pc, caller.sp, caller.bp, journal))
     }
 
+    /// [`Self::site`], cut at a signal's frame or any other that takes [`trace()`]. That is too slow for a
+    /// call that handlers make: under a fast timer, the program would never get on.
+    pub(crate) fn brief_site(&mut self, caller: Caller, journal: &mut Journal) -> Option<NonNull<Site>> {
+        self.walker.is_brief = true;
+        let site = self.walk(caller.pc, caller.sp, caller.bp, journal);
+        self.walker.is_brief = false;
+        site
+    }
+
     #[inline(always)]
     pub(crate) fn known_site(&self, caller: Caller) -> Option<NonNull<Site>> {
         if self.only.is_some() {

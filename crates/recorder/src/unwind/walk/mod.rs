@@ -68,6 +68,8 @@ enum Halt {
 #[repr(C)]
 pub(super) struct Walker {
     pub(super) guard: Guard,
+    /// A frame that takes all registers then ends the stack.
+    pub(super) is_brief: bool,
     rules: Rules,
     frames: List<u32>,
     reads: List<Read>,
@@ -87,7 +89,7 @@ impl Walker {
 
     pub(super) fn walk(&mut self, caller: Caller, journal: &mut Journal) -> Option<StackHash> {
         if self.by_rules::<false, false>(caller, &(0..0), journal)? == Outcome::Unusual {
-            self.with_all_registers(journal)?;
+            if self.is_brief { self.frames.push(CUT_FRAME)? } else { self.with_all_registers(journal)? }
         }
         self.finish()
     }
@@ -101,7 +103,7 @@ impl Walker {
         journal: &mut Journal,
     ) -> Option<Option<StackHash>> {
         if self.by_rules::<false, true>(caller, stop, journal)? == Outcome::Unusual
-            && !self.with_all_registers_until(stop, journal)?
+            && (self.is_brief || !self.with_all_registers_until(stop, journal)?)
         {
             return Some(None);
         }
