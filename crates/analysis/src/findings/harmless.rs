@@ -26,18 +26,17 @@ pub(super) fn leave_out(subject: &Subject, view: &View, candidates: Vec<Growth>)
         if is_harmless {
             continue;
         }
-        let plateau = series::final_plateau(&view.history.sum(&growth.stacks), growth.gained);
-        if let Some(plateau) = &plateau
-            && turns_over(subject, view, &growth, plateau)?
-        {
-            full_at.push(plateau.start);
+        match series::final_plateau(&view.history.sum(&growth.stacks), growth.gained) {
+            Some(plateau) if turns_over(subject, view, &growth, &plateau)? => full_at.push(plateau.start),
+            _ => growths.push(growth),
         }
-        growths.push((growth, plateau));
     }
     // A cache that is full may reuse some of its parts, which then only stop growing when the rest does.
-    let is_full = |plateau: &Range<usize>| full_at.iter().any(|at| at.abs_diff(plateau.start) <= 1);
-    growths.retain(|(_, plateau)| !plateau.as_ref().is_some_and(is_full));
-    Ok(growths.into_iter().map(|(growth, _)| growth).collect())
+    growths.retain(|growth| {
+        let stopped = view.history.times_ns().partition_point(|time| *time < growth.span_ns.end);
+        !full_at.iter().any(|at| at.abs_diff(stopped) <= 1)
+    });
+    Ok(growths)
 }
 
 /// Whether the `bytes` of these stacks are the data of installed software that computes flat out and ends, as a
