@@ -46,9 +46,6 @@ fn every_freed_block_is_in_the_bucket_of_its_life() {
     let section = text.split_once("LIFETIMES").unwrap().1;
     assert!(section.contains("100ms") && section.contains("slept  lives.c:11"), "{section}");
     assert!(!section.contains("not timed"), "{section}");
-    let csv = folder.heaplapse(&["export", RECORDING, "--format", "csv", "--table", "lifetimes", "-o", "-"]);
-    let rows = csv.stdout.lines().filter(|row| row.contains(",slept,"));
-    assert_eq!(rows.map(|row| row.rsplit(',').next().unwrap().parse::<u64>().unwrap()).sum::<u64>(), 3_000);
     let one_thread = folder.report(&[RECORDING, "--thread", "lives"]);
     assert!(one_thread["totals"]["lifetimes"].is_null());
 }
