@@ -7,6 +7,7 @@
 mod elf;
 pub mod launcher;
 pub mod preload;
+pub mod seccomp;
 
 pub use elf::{gnu_hash, sysv_hash};
 

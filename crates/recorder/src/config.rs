@@ -17,6 +17,8 @@ pub(crate) struct Config {
     /// `HEAPLAPSE_SESSION=...`, followed by a zero.
     pub(crate) session_entry: &'static [u8],
     pub(crate) command: &'static [u8],
+    /// The recorder's file, for new programs. It is followed by a zero.
+    pub(crate) library: &'static [u8],
     /// Whether `malloc` is glibc's own, with no other allocator or wrapper behind the recorder.
     pub(crate) glibc_malloc: bool,
     /// Facts for `ProcessHeader::flags`.
@@ -26,6 +28,14 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn wants(&self, option: u32) -> bool {
         self.session.options & option != 0
+    }
+
+    pub(crate) fn session_value(&self) -> &'static [u8] {
+        &self.session_entry[session::VARIABLE.len() + 1..self.session_entry.len() - 1]
+    }
+
+    pub(crate) fn is_attached(&self) -> bool {
+        self.flags & flag::ATTACHED != 0
     }
 }
 
@@ -64,12 +74,26 @@ impl<T> Once<T> {
         // SAFETY: READY is stored after the value.
         (self.state.load(Acquire) == Self::READY).then(|| unsafe { (*self.value.get()).assume_init_ref() })
     }
+
+    /// No later caller makes one.
+    ///
+    /// # Safety
+    /// Nothing may use an earlier value again.
+    unsafe fn replace(&self, value: Option<T>) {
+        self.state.store(Self::TAKEN, Release);
+        if let Some(value) = value {
+            // SAFETY: the caller's promise.
+            unsafe { (*self.value.get()).write(value) };
+            self.state.store(Self::READY, Release);
+        }
+    }
 }
+
+static CONFIG: Once<Config> = Once::new();
 
 /// `None` in a process that no collector asked for, and while the loader is relocating.
 #[inline]
 pub(crate) fn get() -> Option<&'static Config> {
-    static CONFIG: Once<Config> = Once::new();
     CONFIG.get().or_else(|| startup::is_complete().then(|| CONFIG.get_or_make(read))?)
 }
 
@@ -86,27 +110,67 @@ pub(crate) fn has_glibc_malloc() -> bool {
 #[cold]
 #[inline(never)]
 fn read() -> Option<Config> {
+    let modules = startup::get().filter(|modules| !modules.is_recorder_late())?;
+    let (arguments, environment) = glibc::initial_arguments_and_environment();
+    let flags = if startup::had_early_calls() { flag::EARLY_CALLS } else { 0 };
+    let command = &mut |buffer: &mut [u8]| join(arguments, buffer).len();
+    // SAFETY: `Once` runs this function once, and before any other is made.
+    unsafe { make(environment.value(session::VARIABLE)?, modules.recorder().path, command, flags) }
+}
+
+/// For a process that is being attached to.
+///
+/// # Safety
+/// Nothing may use an earlier one again.
+pub(crate) unsafe fn set(session: &[u8], library: &[u8], command: &[u8]) -> Option<&'static Config> {
+    static mut LIBRARY: [u8; 4096] = [0; _];
+    // SAFETY: the caller's promise.
+    unsafe {
+        let copy = (&raw mut LIBRARY).as_mut()?;
+        let length = Text::new(copy).add(library).c_string().count_bytes();
+        let command = &mut |buffer: &mut [u8]| Text::new(buffer).add(command).bytes().len();
+        CONFIG.replace(make(session, &copy[..length], command, flag::ATTACHED));
+    }
+    CONFIG.get()
+}
+
+/// # Safety
+/// As for [`set`].
+pub(crate) unsafe fn forget() {
+    // SAFETY: the caller's promise.
+    unsafe { CONFIG.replace(None) };
+}
+
+/// `write_command` gives the length of what it has written.
+///
+/// # Safety
+/// As for [`set`].
+unsafe fn make(
+    value: &[u8],
+    library: &'static [u8],
+    write_command: &mut dyn FnMut(&mut [u8]) -> usize,
+    flags: u64,
+) -> Option<Config> {
     const ENTRY_BYTES: usize = session::VARIABLE.len() + session::MAX_BYTES + 2;
     // Copies, because servers overwrite their arguments and environment to set their title.
     static mut COPIES: [u8; ENTRY_BYTES + MAX_COMMAND_BYTES] = [0; _];
-    // SAFETY: `Once` runs this function once.
+    // SAFETY: the caller's promise.
     let (entry, command) = unsafe { (&raw mut COPIES).as_mut() }?.split_at_mut(ENTRY_BYTES);
 
-    let (arguments, environment) = glibc::initial_arguments_and_environment();
-    let value = environment.value(session::VARIABLE)?;
-    let entry_length = Text::new(entry).add(session::VARIABLE.as_bytes()).add(b"=").add(value).bytes().len();
-    let session = Session::parse(&entry[session::VARIABLE.len() + 1..entry_length])?;
-    let command_length = join(arguments, command).len();
+    let mut text = Text::new(entry);
+    let entry_length = text.add(session::VARIABLE.as_bytes()).add(b"=").add(value).c_string().count_bytes();
+    let session = Session::parse(entry.get(session::VARIABLE.len() + 1..entry_length)?)?;
+    let command_length = write_command(command);
 
     let modules = startup::get()?;
     let own_malloc = if modules.is_first(b"malloc") { 0 } else { flag::OWN_MALLOC };
-    let early_calls = if startup::had_early_calls() { flag::EARLY_CALLS } else { 0 };
     Some(Config {
         session,
         session_entry: entry.get(..=entry_length)?,
         command: &command[..command_length],
+        library,
         glibc_malloc: core::ptr::eq(modules.allocator(), modules.libc()),
-        flags: own_malloc | early_calls,
+        flags: own_malloc | flags,
     })
 }
 

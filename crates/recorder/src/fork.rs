@@ -299,12 +299,19 @@ fn wipe() {
             let _ = unsafe { sys::discard(range) };
         }
     });
+    // SAFETY: as above.
+    unsafe { zero_local() };
+    have_local_wiped();
+    IS_FROZEN.store(false, Relaxed);
+}
+
+/// # Safety
+/// Nothing may go on with what it has read there.
+pub(crate) unsafe fn zero_local() {
     // SAFETY: zeros are a valid `Local`, all of which can be changed through a shared reference.
     unsafe {
         if sys::discard(local_range()).is_err() {
             (&raw const LOCAL).cast_mut().write_bytes(0, 1);
         }
     }
-    have_local_wiped();
-    IS_FROZEN.store(false, Relaxed);
 }

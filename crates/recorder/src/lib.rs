@@ -13,6 +13,7 @@ mod arch;
 
 mod annotations;
 mod ask;
+mod attach;
 mod collections;
 mod config;
 mod fork;

@@ -89,12 +89,41 @@ pub(crate) fn is_fresh() -> bool {
 fn try_to_start() {
     // A handler's calls would go uncounted meanwhile, and its fork would find half a start.
     let _held = HeldSignals::new();
-    if LOCAL.status.compare_exchange(FRESH, OFF, Acquire, Relaxed).is_ok()
-        && let Some(header) = config::get().and_then(start)
-    {
-        LOCAL.header.store(core::ptr::from_ref(header).cast_mut(), Relaxed);
-        LOCAL.status.store(ON, Release);
+    if LOCAL.status.compare_exchange(FRESH, OFF, Acquire, Relaxed).is_ok() {
+        switch_on(|| {});
     }
+}
+
+/// `prepare` runs when all is there, and nothing counts yet.
+fn switch_on(prepare: impl FnOnce()) -> bool {
+    let Some(header) = config::get().and_then(start) else { return false };
+    LOCAL.header.store(core::ptr::from_ref(header).cast_mut(), Relaxed);
+    prepare();
+    LOCAL.status.store(ON, Release);
+    true
+}
+
+/// For a process that is being attached to. Returns whether it has worked.
+pub(crate) fn start_session(prepare: impl FnOnce()) -> bool {
+    COLLECTOR_GONE.store(false, Relaxed);
+    switch_on(prepare)
+}
+
+/// Neither the process nor a child of it counts until the next session starts.
+pub(crate) fn end_session() {
+    COLLECTOR_GONE.store(true, Relaxed);
+    stop(0);
+}
+
+/// Makes the process one that has never been recorded.
+///
+/// # Safety
+/// No other thread may be running, and none may go on with what it has read of `LOCAL`.
+pub(crate) unsafe fn forget() {
+    // SAFETY: the caller's promise.
+    unsafe { fork::zero_local() };
+    LOCAL.status.store(OFF, Relaxed);
+    IMAGE.store(0, Relaxed);
 }
 
 fn header() -> Option<&'static ProcessHeader> {
@@ -158,7 +187,12 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
     }
     let own = link.as_ref().ok().and_then(|link| {
         segment::create(|memory| {
-            introduce(link, hello, memory, parent_image == 0 && config.wants(option::STACKS))
+            introduce(
+                link,
+                hello,
+                memory,
+                parent_image == 0 && config.wants(option::STACKS) && !config.is_attached(),
+            )
         })
     });
     // A process whose parent is in another pid namespace is told that it has none.
@@ -170,7 +204,7 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
         return None;
     };
     header.flags.fetch_or(config.flags, Relaxed);
-    let has_older_blocks = parent_image != 0 || config.flags & flag::EARLY_CALLS != 0;
+    let has_older_blocks = parent_image != 0 || config.flags & (flag::EARLY_CALLS | flag::ATTACHED) != 0;
     heap::start(config, has_older_blocks, &header.tables)?;
     header.tables.is_scan_due.store(sys::address_of(&header.is_scan_due) as u64, Release);
     if parent_image == 0 {

@@ -61,6 +61,11 @@ fn chunks() -> impl Iterator<Item = &'static Chunk> {
     core::iter::successors(Some(&LOCAL.ranges.first), |chunk| unsafe { chunk.next.load(Acquire).as_ref() })
 }
 
+/// The mappings that the list has made for itself.
+pub(crate) fn own_pages() -> impl Iterator<Item = Range<usize>> {
+    chunks().skip(1).map(|chunk| sys::address_of(chunk)..sys::address_of(chunk) + size_of::<Chunk>())
+}
+
 fn entries() -> impl Iterator<Item = &'static Entry> {
     chunks().flat_map(|chunk| &chunk.entries)
 }

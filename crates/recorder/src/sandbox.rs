@@ -4,17 +4,11 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::arch::{AUDIT_ARCH, call};
-use crate::sys;
+use heaplapse_inspect::seccomp;
+pub(crate) use heaplapse_inspect::seccomp::Verdict;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verdict {
-    Allow,
-    /// The call fails with an error.
-    Refuse,
-    /// The call kills, traps, or goes to a supervisor.
-    Harm,
-}
+use crate::arch::call;
+use crate::sys;
 
 const GET_SECCOMP: usize = 21;
 const MAX_FILTERS: usize = 32;
@@ -34,6 +28,11 @@ static FILTERS_USED: AtomicUsize = AtomicUsize::new(0);
 pub(crate) fn installing(program: Option<usize>, install: impl FnOnce() -> isize) -> isize {
     // Libraries pass a null program to test for support.
     let Some(filter) = program.map_or(Some(FORBIDS_ALL), copy) else { return install() };
+    keep(filter, install)
+}
+
+/// The filter counts while it is being installed, and stays unless that fails.
+fn keep(filter: u64, install: impl FnOnce() -> isize) -> isize {
     let index = FILTERS_USED.fetch_add(1, Relaxed);
     let place = &FILTERS[index.min(MAX_FILTERS - 1)];
     place.store(if index < MAX_FILTERS { filter } else { FORBIDS_ALL }, Release);
@@ -55,28 +54,42 @@ fn copy(program: usize) -> Option<u64> {
     };
     let (length, source) = (usize::from(read(program)? as u16), read(program + 8)?);
     read(source).and(read(source + length.checked_sub(1)? * 8))?;
+    // SAFETY: both ends of the array were readable.
+    Some(store((0..length).map(|index| unsafe { (source as *const u64).add(index).read_unaligned() })))
+}
+
+/// Returns the filter's place.
+fn store(instructions: impl ExactSizeIterator<Item = u64>) -> u64 {
+    let length = instructions.len();
     let start = INSTRUCTIONS_USED.fetch_add(length, Relaxed);
-    let Some(copy) = INSTRUCTIONS.get(start..start + length) else { return Some(FORBIDS_ALL) };
-    for (index, instruction) in copy.iter().enumerate() {
-        // SAFETY: both ends of the array were readable.
-        instruction.store(unsafe { (source as *const u64).add(index).read_unaligned() }, Relaxed);
+    let Some(copy) = INSTRUCTIONS.get(start..start + length) else { return FORBIDS_ALL };
+    copy.iter().zip(instructions).for_each(|(place, instruction)| place.store(instruction, Relaxed));
+    (start as u64) << 32 | length as u64
+}
+
+/// Takes note of a filter that was installed before the hooks were there, unless it is known.
+pub(crate) fn inherit(instructions: &[u64]) {
+    let is_it =
+        |known: &[AtomicU64]| known.iter().map(|it| it.load(Relaxed)).eq(instructions.iter().copied());
+    if !filters().any(is_it) {
+        keep(store(instructions.iter().copied()), || 0);
     }
-    Some((start as u64) << 32 | length as u64)
+}
+
+/// One that forbids all has no instructions.
+#[inline]
+fn filters() -> impl Iterator<Item = &'static [AtomicU64]> {
+    let places = FILTERS.iter().take(FILTERS_USED.load(Relaxed)).map(|filter| filter.load(Acquire));
+    places.filter(|&place| place != 0).map(|place| {
+        let (start, length) = ((place >> 32) as usize, place as u32 as usize);
+        INSTRUCTIONS.get(start..start + length).unwrap_or_default()
+    })
 }
 
 #[inline]
 pub(crate) fn verdict(number: usize, arguments: &[usize; 6]) -> Verdict {
-    let filters = FILTERS.iter().take(FILTERS_USED.load(Relaxed));
-    let verdicts = filters.map(|filter| filter.load(Acquire)).filter(|&filter| filter != 0).map(|filter| {
-        let (start, length) = ((filter >> 32) as usize, filter as u32 as usize);
-        let action =
-            INSTRUCTIONS.get(start..start + length).and_then(|program| run(program, number, arguments));
-        match action.map(|action| action >> 16) {
-            Some(0x7fff | 0x7ffc) => Verdict::Allow,
-            Some(0x0005) => Verdict::Refuse,
-            _ => Verdict::Harm,
-        }
-    });
+    let verdicts =
+        filters().map(|it| seccomp::verdict(&|at| Some(it.get(at)?.load(Relaxed)), number, arguments));
     verdicts.max().unwrap_or(Verdict::Allow)
 }
 
@@ -118,80 +131,4 @@ pub(crate) fn spares_new_image() -> bool {
     let mut calls = others.map(|&number| (number, [0; 4])).chain(ARGUMENTS.iter().copied());
     FILTERS_USED.load(Relaxed) == 0
         || calls.all(|(number, [a, b, c, d])| verdict(number, &[a, b, c, d, 0, 0]) != Verdict::Harm)
-}
-
-/// Classic BPF over a `seccomp_data`. `None` for an instruction that seccomp does not take.
-#[cold]
-fn run(program: &[AtomicU64], number: usize, arguments: &[usize; 6]) -> Option<u32> {
-    let field = |offset: u32| match offset / 4 {
-        0 => Some(number as u32),
-        1 => Some(AUDIT_ARCH),
-        2 | 3 => Some(0),
-        word => arguments.get(word as usize / 2 - 2).map(|argument| (argument >> (word % 2 * 32)) as u32),
-    };
-    let (mut a, mut x, mut scratch, mut next) = (0u32, 0u32, [0u32; 16], 0);
-    loop {
-        let instruction = program.get(next)?.load(Relaxed);
-        next += 1;
-        let (code, k) = (instruction as u16, (instruction >> 32) as u32);
-        let operand = if code & 8 == 0 { k } else { x };
-        let skip = |holds: bool| usize::from((instruction >> if holds { 16 } else { 24 }) as u8);
-        match code {
-            0x00 => a = k,
-            0x01 => x = k,
-            0x02 => *scratch.get_mut(k as usize)? = a,
-            0x03 => *scratch.get_mut(k as usize)? = x,
-            0x20 => a = field(k)?,
-            0x60 => a = *scratch.get(k as usize)?,
-            0x61 => x = *scratch.get(k as usize)?,
-            0x80 => a = 64,
-            0x81 => x = 64,
-            0x07 => x = a,
-            0x87 => a = x,
-            0x06 => return Some(k),
-            0x16 => return Some(a),
-            0x05 => next += k as usize,
-            0x15 | 0x1d => next += skip(a == operand),
-            0x25 | 0x2d => next += skip(a > operand),
-            0x35 | 0x3d => next += skip(a >= operand),
-            0x45 | 0x4d => next += skip(a & operand != 0),
-            0x04 | 0x0c => a = a.wrapping_add(operand),
-            0x14 | 0x1c => a = a.wrapping_sub(operand),
-            0x24 | 0x2c => a = a.wrapping_mul(operand),
-            0x34 | 0x3c => a = a.checked_div(operand)?,
-            0x44 | 0x4c => a |= operand,
-            0x54 | 0x5c => a &= operand,
-            0x64 | 0x6c => a = a.wrapping_shl(operand),
-            0x74 | 0x7c => a = a.wrapping_shr(operand),
-            0xa4 | 0xac => a ^= operand,
-            0x84 => a = a.wrapping_neg(),
-            _ => return None,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_filter_sees_the_call_and_its_arguments() {
-        const ALLOW: u32 = 0x7fff_0000;
-        // Allows only mmap without PROT_EXEC.
-        let program = [
-            (0x20, 0, 0, 0),
-            (0x15, 0, 3, 9),
-            (0x20, 0, 0, 32),
-            (0x45, 1, 0, 4),
-            (6, 0, 0, ALLOW),
-            (6, 0, 0, 0),
-        ]
-        .map(|(code, yes, no, k): (u64, u64, u64, u32)| {
-            AtomicU64::new(code | yes << 16 | no << 24 | u64::from(k) << 32)
-        });
-        assert_eq!(run(&program, 9, &[0, 4096, 3, 0, 0, 0]), Some(ALLOW));
-        assert_eq!(run(&program, 9, &[0, 4096, 7, 0, 0, 0]), Some(0));
-        assert_eq!(run(&program, 2, &[0; 6]), Some(0));
-        assert_eq!(run(&program[..3], 9, &[0; 6]), None);
-    }
 }

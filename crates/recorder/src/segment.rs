@@ -121,6 +121,12 @@ pub(crate) fn raise_in_owner(flags: u64) {
     }
 }
 
+/// Gives the first window, which is the caller's to unmap.
+pub(crate) fn forget() -> Option<core::ops::Range<usize>> {
+    let start = HEADER.swap(null_mut(), Relaxed) as usize;
+    (start != 0).then_some(start..start + FIRST_WINDOW)
+}
+
 /// The one that children inherit.
 pub(crate) fn is_first_window(start: usize) -> bool {
     start == HEADER.load(Relaxed) as usize

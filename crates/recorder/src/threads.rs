@@ -86,12 +86,26 @@ pub(crate) fn is_alone() -> bool {
     LOCAL.threads.alive.load(Relaxed) <= 1
 }
 
+fn all_lanes() -> impl Iterator<Item = &'static Lane> {
+    // SAFETY: lanes are permanent.
+    let follow = |link: &AtomicPtr<Lane>| unsafe { link.load(Acquire).as_ref() };
+    core::iter::successors(follow(&LOCAL.threads.all), move |lane| follow(&lane.tenant.next))
+}
+
 /// The tenants of the threads that have not begun to exit.
 pub(crate) fn running() -> impl Iterator<Item = &'static Tenant> {
-    // SAFETY: lanes are permanent.
-    let follow = |link: &AtomicPtr<Lane>| unsafe { link.load(Acquire).as_ref() }.map(|lane| &lane.tenant);
-    core::iter::successors(follow(&LOCAL.threads.all), move |tenant| follow(&tenant.next))
-        .filter(|tenant| tenant.tid() != 0 && tenant.is_leaving.load(Relaxed) == 0)
+    let tenants = all_lanes().map(|lane| &lane.tenant);
+    tenants.filter(|tenant| tenant.tid() != 0 && tenant.is_leaving.load(Relaxed) == 0)
+}
+
+/// Whether no call has a lane, and no new thread has yet to find its start routine in one. All other threads
+/// must be stopped.
+pub(crate) fn have_all_left() -> bool {
+    all_lanes().all(|first| {
+        first.tenant.start.get() == (0, 0)
+            && !first.forking().is_under_way()
+            && reentry::chain(first).all(|lane| lane.mark().is_none())
+    })
 }
 
 fn enlist(lane: &'static Lane) {
@@ -173,6 +187,9 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<&'static Lane> {
     }
     let lane = prepared.or_else(|| vacant_lane(None))?;
     let (thread, tid) = (LOCAL.threads.threads_begun.fetch_add(1, Relaxed), sys::id(call::GETTID));
+    if tid == process::pid() {
+        glibc::startup::claim_first_stack();
+    }
     lane.tenant.thread.store(thread, Relaxed);
     lane.tenant.tid.store(tid, Relaxed);
     lane.tenant.is_leaving.store(0, Relaxed);
@@ -207,6 +224,10 @@ pub(crate) fn adopt(prepared: Option<&'static Lane>) -> Option<&'static Lane> {
 }
 
 extern "C" fn on_thread_exit(_: usize) {
+    // The key may have been armed in an earlier session. A lane for the thread now would arm it again.
+    if lane::current().is_none() {
+        return;
+    }
     reentry::take_back_abandoned();
     let Some(mut entered) = lane::enter() else { return };
     let tenant = entered.tenant();

@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_std)]
 #![allow(unsafe_code)]
 
+pub mod control;
 pub mod counters;
 pub mod layout;
 pub mod marks;

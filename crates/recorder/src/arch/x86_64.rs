@@ -6,8 +6,6 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub(crate) const PAGE: usize = 4096;
 pub(crate) const ADDRESS_BITS: u32 = 47;
-/// `AUDIT_ARCH_X86_64`, as a seccomp filter sees it.
-pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
 
 /// How the code starts to which a signal handler returns: `mov rax, 15; syscall`.
 pub(crate) const SIGNAL_RETURN_CODE: usize = 0x0f00_0000_0fc0_c748;
@@ -23,7 +21,9 @@ pub(crate) mod register {
 }
 
 /// Relocation types that fill a slot with a function's address.
-pub(crate) const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
+pub(crate) const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, LAZY_RELOCATION];
+/// The one that may wait for the first call.
+pub(crate) const LAZY_RELOCATION: u32 = 7;
 
 /// System call numbers.
 pub(crate) mod call {
@@ -123,6 +123,21 @@ pub(crate) fn set_thread_word(word: usize) {
     // Every call of a hook reads its cache line.
     if THREAD_WORD_OFFSET.load(Relaxed) != offset {
         THREAD_WORD_OFFSET.store(offset, Relaxed);
+    }
+}
+
+/// Clears that word of another thread. A thread that the kernel has started for io_uring has the pointer
+/// of its maker, who may be long gone.
+///
+/// # Safety
+/// The thread must be stopped.
+pub(crate) unsafe fn clear_thread_word_of(thread_pointer: usize) {
+    let word = thread_pointer.wrapping_add(THREAD_WORD_OFFSET.load(Relaxed));
+    if crate::sys::peek(thread_pointer) == Some(thread_pointer)
+        && crate::sys::peek(word).is_some_and(|it| it != 0)
+    {
+        // SAFETY: a control block starts with its own address, and has the word at that offset.
+        unsafe { (word as *mut usize).write(0) };
     }
 }
 

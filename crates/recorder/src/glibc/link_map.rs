@@ -115,14 +115,16 @@ impl Layout {
     }
 }
 
-/// A plugin that is being opened with `RTLD_DEEPBIND`. It and the modules that are loaded with it look
-/// among its dependencies, such as the C library, before they look in the recorder.
-pub(crate) struct DeepPlugin {
+/// A plugin that is being opened.
+pub(crate) struct NewPlugin {
     layout: Layout,
     map: &'static LinkMap,
+    /// With `RTLD_DEEPBIND`, it and the modules that are loaded with it look among its dependencies, such as
+    /// the C library, before they look in the recorder.
+    pub(crate) is_deep: bool,
 }
 
-impl DeepPlugin {
+impl NewPlugin {
     /// # Safety
     /// The calling thread must be inside `dlopen`, with all dependencies loaded, for as long as the
     /// result lives. `newest` is the `link_map` that was allocated last.
@@ -136,18 +138,20 @@ impl DeepPlugin {
         let layout = Layout::learn(first, program)?;
         let owns = |map: &LinkMap, scope| core::ptr::eq(&layout.middle_of(map).dependencies, scope);
         let mut scopes = layout.scopes_of(last);
-        if !owns(first, scopes.next_back()?) {
+        let last_scope = scopes.next_back()?;
+        let is_deep = owns(first, last_scope);
+        let local = if is_deep { scopes.next_back()? } else { last_scope };
+        if local.maps.is_null() {
             return None;
         }
-        let local = scopes.next_back().filter(|scope| !scope.maps.is_null())?;
-        Some(Self { layout, map: last.backwards().find(|map| owns(map, local))? })
+        Some(Self { layout, map: last.backwards().find(|map| owns(map, local))?, is_deep })
     }
 
     pub(crate) fn new_modules(&self) -> impl Iterator<Item = Module> {
         self.map.onwards().map(|map| self.layout.module_of(map))
     }
 
-    /// Where they look first.
+    /// Where they look first, if it is deep-bound.
     pub(crate) fn dependencies(&self) -> impl Iterator<Item = Symbols> {
         let scope = &self.layout.middle_of(self.map).dependencies;
         // SAFETY: the loader has filled the list.

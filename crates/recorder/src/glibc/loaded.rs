@@ -11,7 +11,7 @@ use heaplapse_shm::note::{self, Note};
 use heaplapse_shm::session::option;
 
 use super::link_map::{Layout, LinkMap, MIN_LINK_MAP_BYTES};
-use super::{DeepPlugin, Module, c_bytes, redirect, startup};
+use super::{Module, NewPlugin, c_bytes, redirect, startup};
 use crate::collections::spread;
 use crate::config;
 use crate::link::Link;
@@ -152,6 +152,26 @@ fn file_key_of(link_map: usize, path: *const c_char) -> u64 {
         link.map(|link| link.send(&[Note::File { key }], &[file.0]));
         key
     });
+    register(link_map, key);
+    key
+}
+
+/// For a module that was loaded before the session began, and whose file the collector has.
+pub(crate) fn set_file_key(link_map: usize, module: &Module, key: u64) {
+    let mut lasting = startup::get().into_iter().flat_map(startup::Modules::with_file_keys);
+    match lasting.find(|(known, _)| known.symbols.is_same_module(&module.symbols)) {
+        Some((_, place)) => place.store(key, Relaxed),
+        None => register(link_map, key),
+    }
+}
+
+/// Between two sessions, nothing tells of unloading. No other thread may be running.
+pub(crate) fn forget_plugins() {
+    plugins().for_each(|plugin| plugin.link_map.store(0, Relaxed));
+    PLUGINS_USED.store(0, Relaxed);
+}
+
+fn register(link_map: usize, key: u64) {
     const CLAIMED: usize = 1;
     let claim = |(_, plugin): &(usize, &Plugin)| {
         plugin.link_map.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok()
@@ -162,7 +182,6 @@ fn file_key_of(link_map: usize, path: *const c_char) -> u64 {
         PLUGINS_USED.fetch_max(index + 1, Release);
     }
     LOCAL.shadow.watch(link_map);
-    key
 }
 
 /// The loader is freeing a watched `link_map`.
@@ -227,12 +246,12 @@ fn program_path(program: &Module) -> usize {
     }
 }
 
-/// Follows a `dlopen` by the loader's calls of `calloc`, and gives a deep-bound plugin at the one moment
+/// Follows a `dlopen` by the loader's calls of `calloc`, and gives the plugin at the one moment
 /// when its modules are all mapped and none is relocated: as the loader checks their versions.
 ///
 /// # Safety
 /// The loader must be the caller, and the result must not outlive its call.
-pub(crate) unsafe fn follow_loader(block: usize, count: usize, each: usize) -> Option<DeepPlugin> {
+pub(crate) unsafe fn follow_loader(block: usize, count: usize, each: usize) -> Option<NewPlugin> {
     /// `struct r_found_version`. What the loader allocates without its lock has other sizes.
     const VERSION_BYTES: usize = 24;
     static NEWEST: AtomicUsize = AtomicUsize::new(0);
@@ -245,7 +264,7 @@ pub(crate) unsafe fn follow_loader(block: usize, count: usize, each: usize) -> O
     {
         // SAFETY: the caller's promise.
         return unsafe {
-            DeepPlugin::being_opened(modules.rendezvous()?.first?, modules.all().first()?, newest)
+            NewPlugin::being_opened(modules.rendezvous()?.first?, modules.all().first()?, newest)
         };
     }
     None

@@ -1,7 +1,9 @@
 //! Everything that is specific to glibc and its loader.
 
 mod early;
+pub(crate) mod imports;
 mod link_map;
+mod load_lock;
 pub(crate) mod loaded;
 mod module;
 mod next;
@@ -15,7 +17,8 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use link_map::DeepPlugin;
+pub(crate) use link_map::NewPlugin;
+pub(crate) use load_lock::{LoadLock, NoLock};
 pub(crate) use module::Module;
 pub(crate) use next::Next;
 pub(crate) use symbols::Symbols;
@@ -126,7 +129,7 @@ pub(crate) fn set_errno(Errno(number): Errno) {
 
 /// The upper end of the stack of the thread with this control block.
 pub(crate) fn stack_top(thread_pointer: usize) -> usize {
-    let is_first = startup::get().is_some_and(|modules| modules.first_thread() == thread_pointer);
+    let is_first = startup::first_thread() == thread_pointer;
     // SAFETY: set once, by the loader.
     if is_first { unsafe { __libc_stack_end as usize } } else { thread_pointer }
 }
@@ -196,6 +199,14 @@ pub(crate) unsafe fn usable_bytes_of_chunk(address: usize) -> Option<usize> {
     // SAFETY: the word before a block has its chunk's size.
     let size = unsafe { *(address as *const usize).sub(1) };
     (size & IS_MAPPED == 0).then(|| (size & !FLAGS) - size_of::<usize>())
+}
+
+fn try_lock(mutex: usize) -> bool {
+    call_libc!("pthread_mutex_trylock"(mutex => usize) -> i32) == Some(0)
+}
+
+fn unlock(mutex: usize) {
+    call_libc!("pthread_mutex_unlock"(mutex => usize) -> i32);
 }
 
 pub(crate) fn on_exit(handler: extern "C" fn(i32)) {

@@ -40,7 +40,12 @@ impl Next {
         unsafe { core::mem::transmute(self.address.load(Relaxed)) }
     }
 
-    /// Puts `wrapper` in its place for good, and itself in `real`.
+    /// Undoes [`Self::divert`].
+    pub(crate) fn forget(&self) {
+        self.address.store(0, Relaxed);
+    }
+
+    /// Puts `wrapper` in its place, and itself in `real`.
     pub(crate) fn divert(&self, wrapper: usize, real: &AtomicUsize) {
         if self.address() != wrapper {
             real.store(self.address(), Relaxed);

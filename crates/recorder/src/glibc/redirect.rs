@@ -104,17 +104,21 @@ pub(crate) fn take_over(each_hook: EachHook, stays_direct: fn(&[u8]) -> bool) ->
             .filter(|&address| address != bound)
     });
     for module in modules.all().iter().filter(|&module| !core::ptr::eq(module, allocator)) {
-        rewrite_slots(module, |symbol, bound| {
-            if !allocator.contains(bound) {
-                return None;
-            }
-            let export = allocator.symbols.symbol(allocator.symbols.answer_to(&module.symbols, symbol)?);
-            // SAFETY: the symbol is in the table.
-            let value = unsafe { (*export).value };
-            (value != original_value(export)).then(|| allocator.bias.wrapping_add(value))
-        });
+        rewrite_slots(module, |symbol, bound| taken_over(module, symbol, bound));
     }
     Some(())
+}
+
+/// The hook for an import that was bound to the allocator before [`take_over`].
+pub(super) fn taken_over(module: &Module, symbol: u32, bound: usize) -> Option<usize> {
+    let allocator = startup::get()?.allocator();
+    if !allocator.contains(bound) || allocator.symbols.is_same_module(&module.symbols) {
+        return None;
+    }
+    let export = allocator.symbols.symbol(allocator.symbols.answer_to(&module.symbols, symbol)?);
+    // SAFETY: the symbol is in the table.
+    let value = unsafe { (*export).value };
+    (value != original_value(export)).then(|| allocator.bias.wrapping_add(value))
 }
 
 /// Takes back each export that has nothing to pass its calls on to, such as `operator new` in a C program,

@@ -1,4 +1,7 @@
 //! The modules that the program started with. They are never unloaded, so reading them needs no lock.
+//!
+//! A recorder that was loaded *late*, by attaching, is listed after them, and acts as if it came right after
+//! the program.
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
@@ -8,6 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use super::Module;
 use super::link_map::Rendezvous;
 use super::module::LIBC_MARK;
+use crate::attach::detours;
 use crate::config::Once;
 use crate::{arch, sys};
 
@@ -20,14 +24,16 @@ pub(crate) struct Modules {
     libc: usize,
     loader: usize,
     allocator: usize,
-    first_thread: usize,
 }
 
 static FILE_KEYS: [AtomicU64; MAX_MODULES] = [const { AtomicU64::new(0) }; MAX_MODULES];
+/// The control block of the thread that has the stack which the kernel made.
+static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
 static LOADER_START: AtomicUsize = AtomicUsize::new(0);
 static LOADER_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// The first call comes before any second thread or `dlopen`, since both allocate.
+/// The first call comes before any second thread or `dlopen`, since both allocate, or else from the `dlopen`
+/// of the recorder.
 #[inline]
 pub(crate) fn get() -> Option<&'static Modules> {
     static MODULES: Once<Modules> = Once::new();
@@ -81,20 +87,61 @@ fn list() -> Option<Modules> {
         count == MAX_MODULES
     });
     // SAFETY: that many were written.
-    let all = unsafe { core::slice::from_raw_parts(storage.as_ptr().cast::<Module>(), count) };
+    let mut all = unsafe { core::slice::from_raw_parts_mut(storage.as_mut_ptr().cast::<Module>(), count) };
     let exporter = |name: &[u8]| all.iter().rposition(|module| module.defines(name));
-    let recorder = all.iter().position(|module| module.contains(sys::address_of(&LOADER_START)))?;
+    let mut recorder = all.iter().position(|module| module.contains(sys::address_of(&LOADER_START)))?;
     let libc = exporter(LIBC_MARK)?;
     let loader = exporter(b"_rtld_global_ro").unwrap_or(libc);
+    if recorder > libc {
+        let lasting = count_lasting(&all[..recorder], libc.max(loader) + 1);
+        all.swap(lasting, recorder);
+        all = &mut all[..=lasting];
+        recorder = lasting;
+    } else {
+        FIRST_THREAD.store(arch::thread_pointer(), Relaxed);
+    }
     let Range { start, end } = all[loader].extent();
     LOADER_START.store(start, Relaxed);
     LOADER_BYTES.store(end - start, Relaxed);
-    let modules =
-        Modules { all, recorder, libc, loader, allocator: libc, first_thread: arch::thread_pointer() };
+    let modules = Modules { all, recorder, libc, loader, allocator: libc };
     Some(Modules { allocator: modules.next_export(b"malloc")?.0, ..modules })
 }
 
+/// The modules of the start come first in the list, and end with the last that one of them needs.
+fn count_lasting(modules: &[Module], at_least: usize) -> usize {
+    let file_name = |path: &'static [u8]| path.rsplit(|&byte| byte == b'/').next();
+    let (mut count, mut next) = (at_least.min(modules.len()), 0);
+    while next < count {
+        for name in modules[next].symbols.needed() {
+            let is_it =
+                |it: &Module| it.symbols.own_name() == Some(name) || file_name(it.path) == file_name(name);
+            count = count.max(modules.iter().position(is_it).map_or(0, |position| position + 1));
+        }
+        next += 1;
+    }
+    count
+}
+
+pub(super) fn first_thread() -> usize {
+    FIRST_THREAD.load(Relaxed)
+}
+
+/// For the thread whose id is the pid, where the recorder came late. In a child that was forked from another
+/// thread it is wrong, which only makes walks slower.
+pub(crate) fn claim_first_stack() {
+    let _ = FIRST_THREAD.compare_exchange(0, arch::thread_pointer(), Relaxed, Relaxed);
+}
+
 impl Modules {
+    pub(crate) fn is_recorder_late(&self) -> bool {
+        self.recorder > self.libc
+    }
+
+    /// How many modules are looked in before the recorder.
+    fn ahead(&self) -> usize {
+        if self.is_recorder_late() { 1 } else { self.recorder }
+    }
+
     pub(crate) fn all(&self) -> &'static [Module] {
         self.all
     }
@@ -127,10 +174,6 @@ impl Modules {
         &self.all[self.allocator]
     }
 
-    pub(super) fn first_thread(&self) -> usize {
-        self.first_thread
-    }
-
     pub(super) fn with_file_keys(&self) -> impl Iterator<Item = (&'static Module, &'static AtomicU64)> {
         self.all.iter().zip(&FILE_KEYS)
     }
@@ -138,7 +181,7 @@ impl Modules {
     /// What a call of this name would reach without the recorder, and in which module.
     pub(crate) fn next(&self, name: &[u8]) -> Option<(&'static Module, usize)> {
         let (position, index) = self.next_export(name)?;
-        Some((&self.all[position], self.all[position].symbols.address_of(index)))
+        Some((&self.all[position], detours::around(self.all[position].symbols.address_of(index))))
     }
 
     pub(crate) fn next_module(&self, name: &[u8]) -> Option<&'static Module> {
@@ -146,7 +189,7 @@ impl Modules {
     }
 
     fn next_export(&self, name: &[u8]) -> Option<(usize, u32)> {
-        (self.recorder + 1..self.all.len()).find_map(|position| {
+        (self.ahead()..self.all.len()).filter(|&position| position != self.recorder).find_map(|position| {
             let symbols = &self.all[position].symbols;
             let is_reached = |index| {
                 if position != self.libc
@@ -172,6 +215,6 @@ impl Modules {
 
     /// Whether no module in front of the recorder defines the name.
     pub(crate) fn is_first(&self, name: &[u8]) -> bool {
-        self.all[..self.recorder].iter().all(|module| !module.defines(name))
+        self.all[..self.ahead()].iter().all(|module| !module.defines(name))
     }
 }

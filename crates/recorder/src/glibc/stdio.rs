@@ -33,11 +33,27 @@ extern "C" fn close(stream: usize) -> usize {
     io::closing(descriptor_of_stream(stream), || unsafe { CLOSE.call([stream]) })
 }
 
-/// Returns whether any table was found. Not all are exported (that of `popen` is not), so they are
-/// known by their content: read, write, seek, close.
+fn originals() -> [usize; 3] {
+    [&READ, &WRITE, &CLOSE].map(Next::address)
+}
+
+fn hooks() -> [usize; 3] {
+    [read as *const (), write as *const (), close as *const ()].map(|hook| hook as usize)
+}
+
+/// Returns whether any table was found.
 pub(crate) fn patch() -> bool {
+    replace(originals(), hooks())
+}
+
+pub(crate) fn unpatch() {
+    replace(hooks(), originals());
+}
+
+/// Not all tables are exported (that of `popen` is not), so they are known by their content: read, write,
+/// seek, close.
+fn replace(old: [usize; 3], new: [usize; 3]) -> bool {
     let Some(libc) = startup::get().map(|modules| modules.libc()) else { return false };
-    let old = [&READ, &WRITE, &CLOSE].map(Next::address);
     let mut found = false;
     let mut patch_within = |range: Range<usize>| {
         let start = range.start.next_multiple_of(8);
@@ -49,9 +65,9 @@ pub(crate) fn patch() -> bool {
             .windows(4)
             .filter(|slots| slots[0].load(Relaxed) == old[0] && slots[1].load(Relaxed) == old[1])
         {
-            slots[0].store(read as *const () as usize, Relaxed);
-            slots[1].store(write as *const () as usize, Relaxed);
-            let _ = slots[3].compare_exchange(old[2], close as *const () as usize, Relaxed, Relaxed);
+            slots[0].store(new[0], Relaxed);
+            slots[1].store(new[1], Relaxed);
+            let _ = slots[3].compare_exchange(old[2], new[2], Relaxed, Relaxed);
             found = true;
         }
     };

@@ -11,12 +11,14 @@ use heaplapse_inspect::{gnu_hash, sysv_hash};
 use super::module::LIBC_MARK;
 use super::{c_bytes, redirect};
 
+const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 pub(super) const DT_RELA: usize = 7;
 pub(super) const DT_RELASZ: usize = 8;
+const DT_SONAME: usize = 14;
 pub(super) const DT_DEBUG: usize = 21;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
@@ -116,6 +118,17 @@ impl Symbols {
     fn string(&self, offset: u32) -> &'static [u8] {
         // SAFETY: as in `read`.
         unsafe { c_bytes((self.strings + offset as usize) as *const c_char) }
+    }
+
+    /// The names of the libraries that it was linked with.
+    pub(super) fn needed(&self) -> impl Iterator<Item = &'static [u8]> {
+        // SAFETY: the promise to `new`.
+        let entries = unsafe { dynamic_entries(self.dynamic) };
+        entries.filter(|&[tag, _]| tag == DT_NEEDED).map(|[_, name]| self.string(name as u32))
+    }
+
+    pub(super) fn own_name(&self) -> Option<&'static [u8]> {
+        Some(self.string(self.entry(DT_SONAME)? as u32))
     }
 
     pub(crate) fn is_same_module(&self, other: &Self) -> bool {

@@ -11,20 +11,23 @@ use crate::memory::{self, Text};
 
 /// The recorder's own file, followed by a zero.
 pub(super) fn recorder_path() -> &'static [u8] {
-    startup::get().map_or(&[], |modules| modules.recorder().path)
-}
-
-fn session_value(config: &Config) -> &'static [u8] {
-    &config.session_entry[session::VARIABLE.len() + 1..config.session_entry.len() - 1]
+    config::get().map_or(&[], |config| config.library)
 }
 
 /// Whether an inner `heaplapse record` has made this environment.
 pub(super) fn is_of_another_session(config: &Config, environment: Strings) -> bool {
-    environment.value(session::VARIABLE).is_some_and(|value| value != session_value(config))
+    // A process that was attached to may have been started by a `record` that has ended.
+    let is_outdated = |value| {
+        config.is_attached()
+            && glibc::initial_arguments_and_environment().1.value(session::VARIABLE) == Some(value)
+    };
+    environment
+        .value(session::VARIABLE)
+        .is_some_and(|value| value != config.session_value() && !is_outdated(value))
 }
 
 pub(super) fn has_recorder(environment: Strings) -> bool {
-    environment.value(session::VARIABLE).is_some()
+    config::get().is_some_and(|config| environment.value(session::VARIABLE) == Some(config.session_value()))
         && environment.value(preload::VARIABLE).and_then(|list| preload::entries(list).next())
             == Some(recorder_path())
 }
@@ -147,7 +150,7 @@ pub(super) fn wrapped_in_shell(
         let mut text = Text::new(buffer);
         text.add(b"export ").add(preload::VARIABLE.as_bytes()).add(b"='");
         preload::rewrite(list, recorder_path(), Some(recorder_path()), |piece| quote(&mut text, piece));
-        quote(text.add(b"' ").add(session::VARIABLE.as_bytes()).add(b"='"), session_value(config));
+        quote(text.add(b"' ").add(session::VARIABLE.as_bytes()).add(b"='"), config.session_value());
         quote(text.add(b"'; exec /bin/sh -c '"), command);
         launch(text.add(b"' sh").c_string().as_ptr() as usize)
     })

@@ -1,7 +1,8 @@
 //! The calls that jemalloc, mimalloc, tcmalloc and C23 add to `malloc`. They are not exported, but
 //! taken over where the allocator has them.
 
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::cxx::new_like;
 use super::malloc::{allocate, allocate_blank, allocate_into, reallocate, release, resize};
@@ -164,8 +165,12 @@ fn release_heap(heap: usize) {
 }
 
 /// glibc's own `strdup`, `free_sized` and their kin call `malloc` and `free`, and are counted there.
-pub(super) fn install() {
+pub(crate) fn install() {
     // mimalloc makes all its other calls out of these, and each would pass through two hooks.
     let is_foundation = |name: &[u8]| name.starts_with(b"mi_heap_") || name.starts_with(b"mi_theap_");
-    redirect::take_over(each_hook, is_foundation);
+    // A process may be attached to again.
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.swap(true, Relaxed) {
+        redirect::take_over(each_hook, is_foundation);
+    }
 }

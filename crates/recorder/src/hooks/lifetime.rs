@@ -1,6 +1,7 @@
 //! The start and the end of a process, and the ends of its children.
 
-use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use heaplapse_shm::note::Note;
 
@@ -18,10 +19,18 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     startup::constructors_have_begun();
     if lane::enter().is_some() {
+        register_handlers();
+    }
+    environment::hide_from_launcher();
+}
+
+/// They stay for good.
+pub(crate) fn register_handlers() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.swap(true, Relaxed) {
         glibc::on_exit(on_exit);
         forks::register_handlers();
     }
-    environment::hide_from_launcher();
 }
 
 extern "C" fn on_exit(code: i32) {

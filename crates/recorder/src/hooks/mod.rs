@@ -6,6 +6,8 @@
 use heaplapse_shm::layout::{ProcessHeader, flag};
 use heaplapse_shm::session::option;
 
+pub(crate) use self::extended::install as take_over_allocator;
+pub(crate) use self::lifetime::register_handlers;
 use crate::config::Config;
 use crate::glibc;
 
@@ -56,4 +58,11 @@ pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     if config.wants(option::IO) && !glibc::stdio::patch() {
         header.flags.fetch_or(flag::STDIO_UNSEEN, core::sync::atomic::Ordering::Relaxed);
     }
+}
+
+/// Undoes what [`install`] has done for one session's options. No other thread may be running.
+pub(crate) fn forget() {
+    malloc::MALLOC.forget();
+    malloc::REALLOC.forget();
+    crate::leaks::forget();
 }

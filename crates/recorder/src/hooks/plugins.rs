@@ -1,4 +1,5 @@
-//! Plugins that are opened with `RTLD_DEEPBIND`, and so would bind to the C library past the recorder.
+//! Plugins that are opened with `RTLD_DEEPBIND`, and so would bind to the C library past the recorder. In a
+//! process that was attached to, any plugin would.
 //!
 //! Their imports are pointed at hooks before the loader relocates them, so their constructors count too.
 //! Each hook passes its call on to what the plugin would have reached alone.
@@ -8,7 +9,7 @@ use core::sync::atomic::AtomicUsize;
 use heaplapse_shm::layout::flag;
 
 use super::malloc::{allocate, allocate_into, reallocate, release};
-use crate::glibc::{self, DeepPlugin, Module, loaded, redirect, startup};
+use crate::glibc::{self, Module, NewPlugin, imports, loaded, redirect, startup};
 use crate::{config, process};
 
 type Hook = extern "C" fn(usize, usize, usize) -> usize;
@@ -57,6 +58,15 @@ pub(super) unsafe fn follow_loader(block: usize, count: usize, each: usize) {
     if config::get().is_none() {
         return;
     }
+    if !plugin.is_deep {
+        // A recorder that came late is not among the modules in which symbols are looked up.
+        if startup::get().is_some_and(startup::Modules::is_recorder_late)
+            && plugin.new_modules().filter(|module| imports::bind_to_hooks(module).is_none()).count() > 0
+        {
+            process::raise(flag::PLUGIN_UNSEEN);
+        }
+        return;
+    }
     let mut is_seen = !has_own_allocator(&plugin);
     for module in plugin.new_modules() {
         is_seen &= redirect::bind_imports(&module, |import| hook_for(&plugin, &module, import)).is_some();
@@ -66,14 +76,14 @@ pub(super) unsafe fn follow_loader(block: usize, count: usize, each: usize) {
     }
 }
 
-fn has_own_allocator(plugin: &DeepPlugin) -> bool {
+fn has_own_allocator(plugin: &NewPlugin) -> bool {
     let Some(modules) = startup::get() else { return false };
     plugin.dependencies().find(|module| module.defines(b"malloc")).is_some_and(|allocator| {
         [modules.libc(), modules.allocator()].iter().all(|known| !known.symbols.is_same_module(&allocator))
     })
 }
 
-fn hook_for(plugin: &DeepPlugin, module: &Module, import: u32) -> Option<usize> {
+fn hook_for(plugin: &NewPlugin, module: &Module, import: u32) -> Option<usize> {
     let modules = startup::get()?;
     let (own, name) = (&modules.recorder().symbols, module.symbols.name_of(import));
     let export = own.answer_to(&module.symbols, import)?;

@@ -15,7 +15,7 @@ use crate::{config, fork, leaks, process, sys, threads};
 dispatching_entry!(thread_start, on_thread_start);
 
 extern "C" fn on_thread_start(lane: &'static Lane) -> Jump {
-    let (target, first_argument) = lane.tenant.start.get();
+    let (target, first_argument) = lane.tenant.start.take();
     threads::adopt(Some(lane));
     Jump { target, first_argument }
 }
@@ -66,6 +66,7 @@ fn create(
     leaks::keep_thread_argument(lane, argument);
     let failure = real(thread_start as *const () as usize, sys::address_of(lane));
     if failure as i32 != 0 {
+        lane.tenant.start.take();
         threads::vacate(lane);
     }
     failure

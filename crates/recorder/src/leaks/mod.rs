@@ -36,6 +36,10 @@ pub(crate) fn start(config: &Config) {
     IS_ON.store(config.wants(option::LEAKS), Relaxed);
 }
 
+pub(crate) fn forget() {
+    IS_ON.store(false, Relaxed);
+}
+
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)

@@ -1,6 +1,7 @@
 //! Finds the interpreter, and tells its version.
 //!
-//! Nothing is searched for. A module is looked at once its code is seen running, which also proves it relocated.
+//! Nothing is searched for, except on attaching. A module is looked at once its code is seen running, which also
+//! proves it relocated.
 
 use core::ffi::c_char;
 use core::mem::transmute;
@@ -66,7 +67,7 @@ impl Interpreter {
 /// The process's first interpreter of a known version, unless `--python off`.
 #[inline(always)]
 pub(crate) fn get() -> Option<&'static Interpreter> {
-    // SAFETY: it is written before it is published, and never unmapped.
+    // SAFETY: it is written before it is published, and stays while anything counts.
     unsafe { INTERPRETER.load(Acquire).as_ref() }
 }
 
@@ -76,12 +77,45 @@ pub(crate) fn notice(address: usize) -> Option<&'static Interpreter> {
     if get().is_some() || !config::wants(option::PYTHON_FRAMES) {
         return get();
     }
-    let module =
-        loaded::module_at(address).filter(|module| module.defines(b"PyGILState_GetThisThreadState"))?;
+    let module = loaded::module_at(address).filter(is_interpreter)?;
     // Only a process that is being recorded hears of unloading, and only of a module whose owner it has asked for.
     process::recording()?;
     loaded::owner_of(address)?;
-    match examine(&module) {
+    adopt(&module)
+}
+
+fn is_interpreter(module: &Module) -> bool {
+    module.defines(b"PyGILState_GetThisThreadState")
+}
+
+/// For each module of a process that is being attached to, just before counting begins.
+pub(crate) fn meet_running(module: &Module) {
+    if get().is_none() && config::wants(option::PYTHON_FRAMES) && is_interpreter(module) {
+        adopt(module).inspect(|interpreter| lifetime::step_in_late(interpreter));
+    }
+}
+
+/// For each module that is still loaded when counting has ended.
+pub(crate) fn leave(module: &Module) {
+    if let Some(interpreter) =
+        get().filter(|interpreter| interpreter.code == module.extent() && is_interpreter(module))
+    {
+        lifetime::step_out(interpreter);
+    }
+}
+
+/// Gives the page that described it, which is the caller's to unmap. No other thread may be running.
+pub(crate) fn forget() -> Option<Range<usize>> {
+    let place = INTERPRETER.swap(null_mut(), Relaxed) as usize;
+    (place != 0).then(|| {
+        lifetime::look_away();
+        code::forget_all();
+        place..place + size_of::<Interpreter>()
+    })
+}
+
+fn adopt(module: &Module) -> Option<&'static Interpreter> {
+    match examine(module) {
         Ok(interpreter) => {
             let place = memory::inherited(size_of::<Interpreter>())?.cast::<Interpreter>();
             // SAFETY: the page is fresh.

@@ -1,7 +1,7 @@
 //! The start and the end of an interpreter's life, of which a process may see several.
 //!
 //! The recorder steps into the allocators while the interpreter starts: they have been chosen by then, and
-//! there is one thread. At the end, finalization frees the states of daemon threads that still run without the
+//! there is one thread. Attaching steps in at any time, and out again. At the end, finalization frees the states of daemon threads that still run without the
 //! GIL, and may be reading their frames in a hook. So its first `PyMem_RawFree` waits for those *readers*.
 //! That is the one place where a thread waits for another.
 
@@ -30,7 +30,8 @@ const MAX_WAIT_MS: u32 = 2000;
 /// From the start to the first free of finalization.
 static IS_ALIVE: AtomicBool = AtomicBool::new(false);
 static COUNTS_OBJECTS: AtomicBool = AtomicBool::new(false);
-/// 0 until the recorder has first stepped in.
+/// Whether the wrappers are in the allocators, maybe beneath another's.
+static HAS_STEPPED_IN: AtomicBool = AtomicBool::new(false);
 static REAL_RAW_FREE: AtomicUsize = AtomicUsize::new(0);
 static REAL_RAW_CALLOC: AtomicUsize = AtomicUsize::new(0);
 
@@ -38,7 +39,46 @@ static REAL_RAW_CALLOC: AtomicUsize = AtomicUsize::new(0);
 pub(super) fn forget() {
     IS_ALIVE.store(false, Relaxed);
     COUNTS_OBJECTS.store(false, Relaxed);
-    REAL_RAW_FREE.store(0, Relaxed);
+    HAS_STEPPED_IN.store(false, Relaxed);
+}
+
+/// The session is over, and the interpreter may live on.
+pub(super) fn look_away() {
+    IS_ALIVE.store(false, Relaxed);
+}
+
+/// For an interpreter that may be running on other threads. One that is still starting is left to the usual way.
+pub(super) fn step_in_late(interpreter: &Interpreter) {
+    let api = &interpreter.api;
+    if (api.is_initialized)() == 0 || (api.is_finalizing)() != 0 {
+        return;
+    }
+    // When tracemalloc stops, it puts back what it found. Wrappers above it would go, and their blocks seem leaked.
+    if !(api.allocator_name)().is_null() {
+        return step_in(interpreter);
+    }
+    if !HAS_STEPPED_IN.load(Relaxed) {
+        wrap_raw(interpreter);
+    }
+    if config::wants(option::PYTHON_OBJECTS) {
+        let is_counted = COUNTS_OBJECTS.load(Relaxed);
+        process::raise(if is_counted { flag::PYTHON_OBJECTS } else { flag::PYTHON_OBJECTS_UNSEEN });
+    }
+    IS_ALIVE.store(true, Release);
+}
+
+/// Takes the wrappers out, unless another's lie above them. Nothing may be counting.
+pub(super) fn step_out(interpreter: &Interpreter) {
+    let mut raw = Allocator::default();
+    (interpreter.api.get_allocator)(Domain::Raw, &mut raw);
+    if raw.free == on_raw_free as *const () as usize
+        && (!COUNTS_OBJECTS.load(Relaxed) || objects::unwrap(interpreter))
+    {
+        let (calloc, free) = (REAL_RAW_CALLOC.load(Relaxed), REAL_RAW_FREE.load(Relaxed));
+        (interpreter.api.set_allocator)(Domain::Raw, &Allocator { calloc, free, ..raw });
+        COUNTS_OBJECTS.store(false, Relaxed);
+        HAS_STEPPED_IN.store(false, Relaxed);
+    }
 }
 
 /// Hears of each anonymous mapping, and says whether it is memory for objects, which are counted one by one.
@@ -71,18 +111,23 @@ fn step_in(interpreter: &Interpreter) {
     // SAFETY: it is null or a constant.
     let name = unsafe { glibc::c_bytes((api.allocator_name)()) };
     // Without a name, the wrappers may lie beneath another's, and a second set would call itself.
-    if !name.is_empty() || REAL_RAW_FREE.load(Relaxed) == 0 {
-        let mut raw = Allocator::default();
-        (api.get_allocator)(Domain::Raw, &mut raw);
-        REAL_RAW_FREE.store(raw.free, Release);
-        REAL_RAW_CALLOC.store(raw.calloc, Release);
-        let (calloc, free) = (on_raw_calloc as *const () as usize, on_raw_free as *const () as usize);
-        (api.set_allocator)(Domain::Raw, &Allocator { calloc, free, ..raw });
+    if !name.is_empty() || !HAS_STEPPED_IN.load(Relaxed) {
+        wrap_raw(interpreter);
         if config::wants(option::PYTHON_OBJECTS) {
             count_objects(interpreter, name);
         }
     }
     IS_ALIVE.store(true, Release);
+}
+
+fn wrap_raw(Interpreter { api, .. }: &Interpreter) {
+    let mut raw = Allocator::default();
+    (api.get_allocator)(Domain::Raw, &mut raw);
+    REAL_RAW_FREE.store(raw.free, Release);
+    REAL_RAW_CALLOC.store(raw.calloc, Release);
+    let (calloc, free) = (on_raw_calloc as *const () as usize, on_raw_free as *const () as usize);
+    (api.set_allocator)(Domain::Raw, &Allocator { calloc, free, ..raw });
+    HAS_STEPPED_IN.store(true, Relaxed);
 }
 
 fn count_objects(interpreter: &Interpreter, allocator: &[u8]) {

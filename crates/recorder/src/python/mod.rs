@@ -16,6 +16,6 @@ mod read;
 
 pub(crate) use chain::Hash;
 pub(crate) use frames::{Frames, Run};
-pub(crate) use interpreter::{Interpreter, get, notice, unloaded};
+pub(crate) use interpreter::{Interpreter, forget, get, leave, meet_running, notice, unloaded};
 pub(crate) use lifetime::{Readers, maps_an_arena};
 pub(crate) use read::Thread;

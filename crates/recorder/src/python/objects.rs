@@ -81,6 +81,10 @@ macro_rules! wrappers {
                 let free = free as *const () as usize;
                 REAL.replace($domain, Allocator { context: 0, malloc, calloc, realloc, free }, interpreter);
             }
+
+            pub(super) fn beneath(interpreter: &Interpreter) -> Option<Allocator> {
+                REAL.beneath($domain, free as *const () as usize, interpreter)
+            }
         }
     };
 }
@@ -92,6 +96,16 @@ wrappers!(object, Domain::Object);
 pub(super) fn wrap(interpreter: &Interpreter) {
     memory::wrap(interpreter);
     object::wrap(interpreter);
+}
+
+/// Returns `false`, having changed nothing, where other wrappers lie above.
+pub(super) fn unwrap(interpreter: &Interpreter) -> bool {
+    let Some((memory, object)) = memory::beneath(interpreter).zip(object::beneath(interpreter)) else {
+        return false;
+    };
+    (interpreter.api.set_allocator)(Domain::Memory, &memory);
+    (interpreter.api.set_allocator)(Domain::Object, &object);
+    true
 }
 
 /// The interpreter is asked for the thread at once, since that may allocate, and so must not run inside a lane.
@@ -118,6 +132,21 @@ impl Real {
         self.realloc.store(real.realloc, Release);
         self.free.store(real.free, Release);
         (interpreter.api.set_allocator)(domain, &Allocator { context: real.context, ..wrappers });
+    }
+
+    /// What the domain had, if it now has the wrappers, of which `own_free` is one.
+    fn beneath(&self, domain: Domain, own_free: usize, interpreter: &Interpreter) -> Option<Allocator> {
+        let mut present = Allocator::default();
+        (interpreter.api.get_allocator)(domain, &mut present);
+        let [malloc, calloc, realloc, free] =
+            [&self.malloc, &self.calloc, &self.realloc, &self.free].map(|real| real.load(Relaxed));
+        (present.free == own_free).then_some(Allocator {
+            context: present.context,
+            malloc,
+            calloc,
+            realloc,
+            free,
+        })
     }
 
     #[inline(always)]
