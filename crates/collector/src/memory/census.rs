@@ -65,9 +65,7 @@ impl Census {
             if seen >= FEWEST_WINDOWS && thread_cpu_ns() - start_ns > ENOUGH_NS {
                 break;
             }
-            let mut blocks = shadow.blocks(&memory, window.clone()).ok()?;
-            blocks.retain(|block| !block.is_pooled);
-            counter.add(window, &blocks)?;
+            counter.add(window.clone(), &shadow.blocks(&memory, window).ok()?)?;
             seen += 1;
         }
         let scaled = |bytes: u64| fraction(bytes, all as u64, seen as u64);

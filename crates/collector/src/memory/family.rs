@@ -40,8 +40,9 @@ pub(super) fn settle(members: &mut [&mut Uses], left: &Uses) {
             first[purpose].private += alone;
             pool = pool.saturating_sub(alone);
         }
-        // A page that is shared is so by two at least.
-        deal(members, purpose, pool, 2);
+        // A reading may have counted a child that had yet to announce itself, and left too little. And a page that is
+        // shared is so by two at least.
+        deal(members, purpose, pool.max(second), 2);
     }
     for purpose in Use::OF_FILES.into_iter().filter(|&purpose| left[purpose].share != 0) {
         let pool = members.iter().map(|member| member[purpose].share).sum::<u64>() + left[purpose].share;
@@ -83,6 +84,14 @@ mod tests {
 
         let [parent, first, second] = three;
         assert_eq!(settled(&mut [parent, second], &first), [1200, 1200]);
+    }
+
+    #[test]
+    fn a_parent_that_was_read_between_a_fork_and_its_news_loses_nothing() {
+        let mut parent = Uses::default();
+        parent[Use::Allocator] = Pages { private: 0, shared: 1000, share: 500 };
+        let child = fork(&mut parent);
+        assert_eq!(settled(&mut [parent, child], &Uses::default()), [500, 500]);
     }
 
     #[test]
