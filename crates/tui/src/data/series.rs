@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use heaplapse_analysis::{Memory, Point, Scope};
+use heaplapse_analysis::{Memory, MemoryPoint, Point, Scope};
 use heaplapse_format::StackId;
+use heaplapse_format::extras::Parts;
 use heaplapse_text::units;
 
 use super::{Answer, Data, Query};
@@ -59,6 +60,32 @@ impl Data {
         let points = self.points(&state.scope_of(state.clock.window()), state.clock.columns)?;
         let points = spread(&points, cells(state), |point| point.end_ns);
         Ok(points.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    fn memory_points(&self, scope: &Scope, columns: u16) -> Answer<Arc<Vec<MemoryPoint>>> {
+        self.ask(CHARTING, (scope.clone(), columns), |data, (scope, columns)| {
+            Ok(data.recording.memory_timeline(scope, usize::from(*columns))?)
+        })
+    }
+
+    /// Empty where memory is unknown, or is not the scope's own: a thread or a filter has none.
+    pub(crate) fn memory_timeline(&self, state: &State) -> Answer<Vec<MemoryPoint>> {
+        let scope = state.scope_of(state.clock.window());
+        if !self.recording.has_memory() || scope.thread.is_some() || scope.filter.is_some() {
+            return Ok(Vec::new());
+        }
+        let points = self.memory_points(&scope, state.clock.columns)?;
+        if points.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(spread(&points, cells(state), |point| point.end_ns)
+            .into_iter()
+            .map(Option::unwrap_or_default)
+            .collect())
+    }
+
+    pub(crate) fn highest_memory(&self, scope: &Scope) -> Answer<Parts> {
+        Ok(self.memory_points(scope, 1)?.first().map(|point| point.parts).unwrap_or_default())
     }
 
     /// The most that `stacks` held under each cell.

@@ -1,4 +1,4 @@
-//! The Timeline tab's chart: the heap with the selected site in it, other memory, and rates.
+//! The Timeline tab's chart: memory in parts, or else the heap and other memory, with the selected site and rates.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
+use super::memory_chart::MemoryChart;
 use super::strips::{self, Band, series};
 use super::{amount, marks};
 use crate::data::series::{rate, show_rate};
@@ -58,6 +59,67 @@ pub(super) fn band(area: Rect) -> Band {
 
 /// Only the site and the legend depend on the range and the cursor, so the chart stays while those move.
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Answer<()> {
+    let memory = data.memory_timeline(state)?;
+    if memory.is_empty() {
+        return draw_heap(canvas, area, state, data);
+    }
+    draw_memory(canvas, area, state, data, &MemoryChart { points: &memory, limit: None })
+}
+
+/// The heap gets rows of its own where the parts don't show its shape: it is a sliver of them, or is not resident.
+fn draw_memory(
+    canvas: &mut Canvas,
+    area: Rect,
+    state: &State,
+    data: &Data,
+    memory: &MemoryChart,
+) -> Answer<()> {
+    let (band, points) = (band(area), data.timeline(state)?);
+    let is_unseen = data.usage(&state.scope(), Memory::Heap).is_ok_and(|usage| !usage.seen);
+    let heap = series(&points, |point| point.peak_bytes);
+    let heap_top = heap.iter().copied().max().unwrap_or(0);
+    let is_apart = !is_unseen
+        && !(memory.top() / 3..=memory.highest().saturating_add(memory.highest() / 8)).contains(&heap_top);
+    let heap_rows = if is_apart { (area.height / 4).max(1) } else { 0 };
+    let mut strips = rates(data, is_unseen);
+    strips.truncate(area.height.saturating_sub(6 + heap_rows).into());
+    let [chart, axis, own, below] =
+        Layout::vertical([Fill(1), Length(1), Length(heap_rows), Length(strips.len() as u16)]).areas(area);
+    let (chart, own) = (band.within(chart), band.within(own));
+
+    let held = held_by_site(state, data).unwrap_or(None);
+    memory.draw(canvas, &chart, state, held.as_deref().filter(|_| !is_apart));
+    band.within(axis).time_axis(canvas, state, data);
+    if is_apart {
+        own.marked_strip(canvas, state, "live", &heap, held.as_deref(), Ink::Heap);
+    }
+    for (strip, row) in strips.iter().zip(below.rows()) {
+        strip.draw(canvas, &band.within(row), state, &points);
+    }
+    canvas.part(band.legend, |canvas| {
+        let scope = state.scope_of(described(state));
+        let (now, site) = (data.as_one_point(&scope)?, site_bytes(state, data)?);
+        memory.legend(canvas, chart.legend, state, data.highest_memory(&scope)?, site.filter(|_| !is_apart));
+        let live = if state.clock.moment().is_some() { now.live_bytes } else { now.peak_bytes };
+        let keys = [(Ink::Heap, "live heap", Some(live)), (Ink::Site, "site", site)];
+        for (row, (ink, name, bytes)) in own.legend.rows().zip(keys.into_iter().filter(|key| key.2.is_some()))
+        {
+            strips::key(canvas, row, ink.line(name), amount(bytes, units::size));
+        }
+        for (strip, row) in strips.iter().zip(below.rows()) {
+            strip.key(canvas, &band.within(row), state, &now);
+        }
+        Ok(())
+    });
+    Ok(())
+}
+
+fn rates(data: &Data, is_heap_unseen: bool) -> Vec<Strip> {
+    let rates = [(ALLOCATIONS, !is_heap_unseen), (IO, data.recording.header().measured.io)];
+    rates.into_iter().filter(|(_, is_measured)| *is_measured).map(|(rate, _)| Strip::Rate(rate)).collect()
+}
+
+fn draw_heap(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Answer<()> {
     let band = band(area);
     let points = data.timeline(state)?;
     let is_unseen = data.usage(&state.scope(), Memory::Heap).is_ok_and(|usage| !usage.seen);
@@ -74,12 +136,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
             strips.push(Strip::Level(level));
         }
     }
-    if !is_unseen {
-        strips.push(Strip::Rate(ALLOCATIONS));
-    }
-    if data.recording.header().measured.io {
-        strips.push(Strip::Rate(IO));
-    }
+    strips.extend(rates(data, is_unseen));
     strips.truncate(area.height.saturating_sub(5).into());
     let [chart, axis, below] =
         Layout::vertical([Fill(1), Length(1), Length(strips.len() as u16)]).areas(area);
@@ -144,6 +201,15 @@ fn held_by_site(state: &State, data: &Data) -> Answer<Option<Vec<u64>>> {
     Ok(Some(held))
 }
 
+/// What the legend says of the selected site.
+fn site_bytes(state: &State, data: &Data) -> Answer<Option<u64>> {
+    let Some(held) = held_by_site(state, data)? else { return Ok(None) };
+    Ok(match state.clock.moment() {
+        Some(_) => data.site_table(state)?.selected(state).map(|(_, counters)| counters.live_bytes),
+        None => state.clock.cells(described(state)).map(|cell| held[usize::from(cell)]).max(),
+    })
+}
+
 fn legend(
     canvas: &mut Canvas,
     area: Rect,
@@ -164,12 +230,8 @@ fn legend(
     if now.peak_bytes > heap.saturating_add(heap / 10) {
         keys.push((Ink::Faint.line("  up to"), size(Some(now.peak_bytes))));
     }
-    if let Some(held) = held {
-        let bytes = match at_cursor {
-            true => data.site_table(state)?.selected(state).map(|(_, counters)| counters.live_bytes),
-            false => state.clock.cells(described(state)).map(|cell| held[usize::from(cell)]).max(),
-        };
-        keys.push((name("■ ", Ink::Site, "site"), size(bytes)));
+    if held.is_some() {
+        keys.push((name("■ ", Ink::Site, "site"), size(site_bytes(state, data)?)));
     }
     keys.extend(lines.iter().map(|level| (name("─ ", level.ink, level.name), size((level.bytes)(now)))));
     if keys.len() < area.height.into() {

@@ -13,6 +13,7 @@ mod heap_chart;
 mod help;
 pub(crate) mod io;
 mod marks;
+mod memory_chart;
 mod notes;
 mod popup;
 pub(crate) mod sites;

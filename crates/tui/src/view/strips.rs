@@ -47,6 +47,19 @@ impl Band {
 
     /// A series on a scale of its own.
     pub(super) fn strip(&self, canvas: &mut Canvas, state: &State, name: &str, values: &[u64], ink: Ink) {
+        self.marked_strip(canvas, state, name, values, None, ink);
+    }
+
+    /// The same, with `part` marked out at the foot.
+    pub(super) fn marked_strip(
+        &self,
+        canvas: &mut Canvas,
+        state: &State,
+        name: &str,
+        values: &[u64],
+        part: Option<&[u64]>,
+        ink: Ink,
+    ) {
         let [label, edge] = Layout::horizontal([Fill(1), Length(1)]).areas(self.gutter);
         canvas.fill(edge, '│', Ink::Rule);
         canvas.line(last_row(label), ink.line(name).right_aligned());
@@ -56,7 +69,7 @@ impl Band {
         if canvas.theme.colour {
             canvas.fill(last_row(self.plot), '_', Ink::Rule);
         }
-        plot.fill(canvas, values, None, ink);
+        plot.fill(canvas, values, part, ink);
         self.finish(canvas, state, &plot);
     }
 

@@ -4,4 +4,5 @@ pub(crate) mod bars;
 pub(crate) mod canvas;
 pub(crate) mod chart;
 pub(crate) mod flame;
+pub(crate) mod stack;
 pub(crate) mod table;
