@@ -1,6 +1,7 @@
 //! Memory in parts, on the programs of `scenes.c`, whose parts are known.
 
 mod findings;
+mod outputs;
 
 use serde_json::Value;
 

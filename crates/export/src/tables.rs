@@ -1,6 +1,10 @@
 //! The tables that CSV, SQLite and the page share. Their columns are promised: add to them, never rename.
 
-use heaplapse_analysis::{Counters, Frame, Io, Memory, Metric, Point, Site, Traffic, Usage, text, units};
+use heaplapse_analysis::{
+    Counters, Frame, Io, Memory, MemoryCursor, MemoryPeak, Metric, Point, Site, Step, Traffic, Usage, text,
+    units,
+};
+use heaplapse_format::extras::{Part, Parts};
 use heaplapse_format::{Exit, StackId};
 use rustc_hash::FxHashMap;
 
@@ -20,12 +24,16 @@ pub enum Table {
     ProcessIntervals,
     ThreadIntervals,
     Marks,
+    MappedFiles,
 }
 
 pub(crate) const COUNTERS: &str = "allocations frees allocated_bytes peak_bytes leaked_bytes temporary";
 pub(crate) const IO: &str = "read written read_calls write_calls file_read file_written network_read network_written \
     pipe_read pipe_written other_read other_written unattributed_read unattributed_written";
 pub(crate) const FRAME: &str = "function file line module";
+pub(crate) const MEMORY_PEAK: &str = "max_memory_bytes max_memory_s recorder_bytes";
+pub(crate) const PARTS: &str =
+    "memory_heap memory_allocator memory_mappings memory_files memory_shared memory_stacks memory_other";
 const POINT: &str =
     "live_bytes max_live_bytes allocations frees allocated_bytes rss_bytes mapped_bytes cpu_s";
 
@@ -42,12 +50,13 @@ impl Table {
         (Self::ProcessIntervals, "process_intervals"),
         (Self::ThreadIntervals, "thread_intervals"),
         (Self::Marks, "marks"),
+        (Self::MappedFiles, "mapped_files"),
     ];
 
     pub(crate) fn columns(self) -> Vec<&'static str> {
         column_names(match self {
             Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes"],
-            Self::Timeline => &["t", POINT, IO],
+            Self::Timeline => &["t", POINT, IO, "memory_bytes", PARTS],
             Self::Threads => &[
                 "thread process pid tid name start_s end_s allocations frees allocated_bytes cpu_s waits wait_s",
                 IO,
@@ -59,11 +68,14 @@ impl Table {
                 "max_rss_bytes cpu_s mapped_peak_bytes",
                 IO,
                 "change_bytes",
+                MEMORY_PEAK,
+                PARTS,
             ],
             Self::Marks => &["t name number exact process live_bytes"],
+            Self::MappedFiles => &["path resident_bytes"],
             Self::Sizes => &["min max allocations bytes"],
-            Self::Mappings => &["site", FRAME, "mapped_bytes peak_bytes leaked_bytes stack"],
-            Self::ProcessIntervals => &["process t pid", POINT, IO],
+            Self::Mappings => &["site", FRAME, "mapped_bytes peak_bytes leaked_bytes stack resident_bytes"],
+            Self::ProcessIntervals => &["process t pid", POINT, IO, "memory_bytes", PARTS],
             Self::ThreadIntervals => {
                 &["thread t tid live_bytes allocations frees allocated_bytes cpu_s waits wait_s", IO]
             }
@@ -171,6 +183,22 @@ impl Row {
         })
     }
 
+    fn parts(self, parts: Option<Parts>) -> Self {
+        self.all(parts.map(|parts| Part::ALL.map(|part| parts[part])))
+    }
+
+    fn memory(self, parts: Option<Parts>) -> Self {
+        self.and(parts.map(|parts| parts.total())).parts(parts)
+    }
+
+    /// With its parts.
+    pub(crate) fn memory_peak(self, peak: Option<&MemoryPeak>) -> Self {
+        self.and(peak.map(MemoryPeak::bytes))
+            .seconds(peak.map(|peak| peak.at_ns))
+            .and(peak.map(|peak| peak.recorder_bytes))
+            .parts(peak.map(|peak| peak.parts))
+    }
+
     pub(crate) fn frame(self, frame: Option<Frame>) -> Self {
         self.and(frame.map(|frame| frame.name()).as_deref())
             .and(frame.and_then(|frame| frame.file))
@@ -205,9 +233,15 @@ impl Export<'_> {
             }),
             Table::Mappings => {
                 let mapped = self.recording.usage(self.scope, Memory::Mapped)?;
+                let memory = self.recording.memory(self.scope)?;
+                let resident = memory.by_site();
                 self.site_rows(&mapped, visit, |row, site| {
                     let Counters { allocated_bytes, peak_bytes, leaked_bytes, .. } = site.counters;
-                    row.and(allocated_bytes).and(peak_bytes).and(leaked_bytes).and(stack(site.stack))
+                    row.and(allocated_bytes)
+                        .and(peak_bytes)
+                        .and(leaked_bytes)
+                        .and(stack(site.stack))
+                        .and(resident(site.stack))
                 })
             }
             Table::Threads => self.thread_rows(visit),
@@ -220,17 +254,20 @@ impl Export<'_> {
                 let (min, max) = class.bucket.sizes().into_inner();
                 visit(Row::of(min).and(max).and(class.allocations).and(class.bytes))
             }),
-            Table::Timeline => self.recording.each_step(self.scope, |step| {
-                visit(self.point(Row::default().seconds(step.total.end_ns), &step.total, self.heap.seen))
+            Table::MappedFiles => {
+                let files = self.recording.memory(self.scope)?.files;
+                files.iter().try_for_each(|(path, bytes)| visit(Row::of(&**path).and(*bytes)))
+            }
+            Table::Timeline => self.each_step_with_memory(|step, memory| {
+                let row = self.point(Row::default().seconds(step.total.end_ns), &step.total, self.heap.seen);
+                visit(row.memory(memory.map(|(parts, _)| parts)))
             }),
-            Table::ProcessIntervals => self.recording.each_step(self.scope, |step| {
+            Table::ProcessIntervals => self.each_step_with_memory(|step, memory| {
                 step.processes.iter().try_for_each(|(id, point)| {
                     let info = self.recording.process(*id);
-                    visit(self.point(
-                        Row::of(id.0).seconds(point.end_ns).and(info.pid),
-                        point,
-                        info.heap_seen,
-                    ))
+                    let row =
+                        self.point(Row::of(id.0).seconds(point.end_ns).and(info.pid), point, info.heap_seen);
+                    visit(row.memory(memory.and_then(|(_, cursor)| cursor.of(*id))))
                 })
             }),
             Table::ThreadIntervals => self.thread_interval_rows(visit),
@@ -242,6 +279,18 @@ impl Export<'_> {
                 })
             }
         }
+    }
+
+    /// Where memory is known, each step comes with its highest, and with the way to each process's.
+    pub(crate) fn each_step_with_memory(
+        &self,
+        mut visit: impl FnMut(&Step, Option<(Parts, &MemoryCursor)>) -> Result<()>,
+    ) -> Result<()> {
+        let mut cursor = self.recording.memory_cursor(self.scope)?;
+        self.recording.each_step(self.scope, |step| {
+            let parts = cursor.as_mut().map(|cursor| cursor.at(step.total.start_ns)).transpose()?;
+            visit(step, parts.zip(cursor.as_ref()))
+        })
     }
 
     fn site_rows(
@@ -265,6 +314,7 @@ impl Export<'_> {
             usage.processes.iter().filter_map(|process| Some((process.id, process.counters?))).collect()
         };
         let (heap, mapped) = (by_id(&self.heap), by_id(&self.recording.usage(self.scope, Memory::Mapped)?));
+        let memory = self.recording.memory(self.scope)?;
         self.activity.processes.iter().try_for_each(|process| {
             let info = self.recording.process(process.id);
             let row = Row::of(process.id.0)
@@ -280,7 +330,7 @@ impl Export<'_> {
                 .seconds(process.vitals.cpu_ns)
                 .and(mapped.get(&process.id).map(|counters| counters.peak_bytes));
             let change = Metric::ChangeBytes.amount(&self.heap.process_figures(process));
-            visit(row.io(process.io).and(change.map(|bytes| bytes as i64)))
+            visit(row.io(process.io).and(change.map(|bytes| bytes as i64)).memory_peak(memory.of(process.id)))
         })
     }
 

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use heaplapse_format::extras::{Part, Parts};
+
 use super::{Diff, Rule, Sides, SiteGroup};
 use crate::{Folding, Metric, Recording};
 
@@ -24,7 +26,11 @@ impl Diff {
         folding: &Folding,
     ) -> Blame<'a> {
         // Resident memory has no sites, but follows the heap's peak.
-        let metric = if rule.metric() == Metric::MaxRssBytes { Metric::PeakBytes } else { rule.metric() };
+        let is_resident = matches!(rule.metric(), Metric::MaxRssBytes | Metric::MaxMemoryBytes);
+        let metric = if is_resident { Metric::PeakBytes } else { rule.metric() };
+        if rule.metric() == Metric::MaxMemoryBytes && !self.is_heap_to_blame(rule) {
+            return Blame { metric, groups: Vec::new() };
+        }
         let amounts = |group: &SiteGroup| group.figures().map(|figures| metric.amount(&figures).unwrap_or(0));
         let push = |group: &SiteGroup| {
             let Sides { old, new } = amounts(group);
@@ -40,5 +46,13 @@ impl Diff {
             groups.sort_by_cached_key(|group| Reverse(amounts(group).new));
         }
         Blame { metric, groups }
+    }
+
+    /// Whether the heap, with what its allocator holds, is a fair share of the memory that breaks a rule.
+    fn is_heap_to_blame(&self, rule: &Rule) -> bool {
+        let new = self.memory.new.unwrap_or_default();
+        let old = self.memory.old.filter(|_| rule.is_relative()).unwrap_or_default();
+        let heap = |parts: Parts| parts[Part::Heap].saturating_add(parts[Part::Allocator]);
+        heap(new).abs_diff(heap(old)) >= new.total().abs_diff(old.total()) / 4
     }
 }

@@ -16,6 +16,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heaplapse_format::extras::Parts;
 use heaplapse_format::{Bucket, Exit, Mode};
 
 pub use blame::Blame;
@@ -93,6 +94,8 @@ pub struct Diff {
     pub sites: Vec<SiteChange>,
     /// Smallest sizes first. Empty unless both recordings have sizes.
     pub histogram: Vec<SizeChange>,
+    /// The parts of each one's highest memory.
+    pub memory: Sides<Option<Parts>>,
     /// `None` unless both recordings have I/O.
     pub io: Option<Sides<Io>>,
     pub endpoints: Vec<EndpointChange>,
@@ -118,6 +121,7 @@ struct Run<'a> {
     recording: &'a Recording,
     scope: &'a Scope,
     usage: Usage,
+    memory: Option<Parts>,
     /// Without its threads, which may be millions: the next two fields have what is needed of them.
     activity: Activity,
     threads: BTreeMap<&'a str, TaskTotals>,
@@ -131,7 +135,8 @@ impl<'a> Run<'a> {
         let threads = named::threads_by_name(recording, &activity);
         let peak_leeway = peak_leeway(recording, scope, &activity);
         activity.forget_threads();
-        Ok(Self { recording, scope, usage, activity, threads, peak_leeway })
+        let memory = recording.memory(scope)?.peak.map(|peak| peak.parts);
+        Ok(Self { recording, scope, usage, memory, activity, threads, peak_leeway })
     }
 
     /// Returns whether there were any.
@@ -215,6 +220,7 @@ impl Diff {
             } else {
                 Vec::new()
             },
+            memory: runs.map(|run| run.memory),
             io,
             endpoints: io.map(|_| named::endpoints(runs)).unwrap_or_default(),
             processes: tasks(named::processes(runs)),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Comparison;
 use crate::json::{CountersJson, FrameJson, IoJson, Object};
+use crate::report::parts::PartsJson;
 
 #[derive(Serialize)]
 struct Both<T> {
@@ -56,6 +57,7 @@ pub(super) fn write<'a>(comparison: &'a Comparison, out: impl Write) -> io::Resu
     for metric in Metric::listed(Listing::Diff).filter(|metric| !elsewhere.contains(metric)) {
         object.field(metric.key(), both(diff.figures(), |figures| crate::json::value(metric, &figures)))?;
     }
+    object.field("memory", both(diff.memory, |parts| parts.map(PartsJson)))?;
     object.field("io", diff.io.map(|io| both(io, IoJson)))?;
     object.list("sites", sites(comparison))?;
     let lines = diff.changed_groups(comparison.recordings, &comparison.folding).into_iter().take(top);

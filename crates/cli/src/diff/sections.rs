@@ -2,6 +2,7 @@
 
 use heaplapse_analysis::diff::{Blame, Rule, Sides, SiteGroup, TaskChange, TaskTotals, Verdict};
 use heaplapse_analysis::{Counters, Frame, Io, Listing, Metric, Traffic, text, units};
+use heaplapse_format::extras::Part;
 
 use super::Comparison;
 use super::document::Span::{Code, Plain};
@@ -35,6 +36,7 @@ pub(super) fn document(comparison: &Comparison) -> Document {
         diff.notes.iter().for_each(|note| document.line([Code(note.clone())]));
     }
     totals(comparison, &mut document);
+    memory(comparison, &mut document);
     sites(comparison, &groups, &mut document);
     document.fold_the_rest();
     sizes(comparison, &mut document);
@@ -106,6 +108,23 @@ fn totals(comparison: &Comparison, document: &mut Document) {
     });
     document.heading("Totals");
     document.table(&["Old", "New", "Change", "%", "Total"], rows);
+}
+
+/// Only where a part has changed by more than two runs of one program differ in.
+fn memory(comparison: &Comparison, document: &mut Document) {
+    let (metric, Some(parts)) = (Metric::MaxMemoryBytes, comparison.diff.memory.known()) else { return };
+    let of = |part: Part| parts.map(|parts| parts[part] as f64);
+    if Part::ALL.map(of).iter().all(|bytes| (bytes.new - bytes.old).abs() < metric.resolution()) {
+        return;
+    }
+    let row = |part: Part| {
+        let bytes = of(part);
+        let figures =
+            vec![metric.show(bytes.old), metric.show(bytes.new), change(metric, bytes), share(bytes)];
+        Row { figures, name: part.name().into(), details: Vec::new() }
+    };
+    document.heading("Memory at its highest");
+    document.table(&["Old", "New", "Change", "%", "Part"], Part::ALL.map(row));
 }
 
 pub(super) fn sites(comparison: &Comparison, groups: &[SiteGroup], document: &mut Document) {

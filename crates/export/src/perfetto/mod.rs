@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use heaplapse_analysis::{Io, Point, text, units};
+use heaplapse_format::extras::{Part, Parts};
 use heaplapse_format::{ProcessId, ThreadId};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -73,7 +74,7 @@ impl Export<'_> {
         }
         let (processes, threads) = self.describe_owners(&mut trace)?;
         let mut sweep_at = FEWEST_TO_SWEEP;
-        self.recording.each_step(self.scope, |step| {
+        self.each_step_with_memory(|step, memory| {
             let during = step.total.start_ns..step.total.end_ns;
             if trace.counters.len() >= sweep_at {
                 let late_ns = self.recording.interval_ns().saturating_mul(LATE_INTERVALS);
@@ -81,6 +82,13 @@ impl Export<'_> {
                 sweep_at = FEWEST_TO_SWEEP.max(2 * trace.counters.len());
             }
             trace.process_counters(&whole, &step.total)?;
+            if let Some((parts, cursor)) = memory {
+                trace.memory(&whole, &during, parts)?;
+                for (id, owner) in step.processes.iter().filter_map(|(id, _)| Some((*id, processes.get(id)?)))
+                {
+                    trace.memory(owner, &during, cursor.of(id).unwrap_or_default())?;
+                }
+            }
             for (owner, point) in
                 step.processes.iter().filter_map(|(id, point)| Some((processes.get(id)?, point)))
             {
@@ -197,6 +205,23 @@ impl Trace<'_> {
         self.level(owner, "mapped", &during, point.mapped_bytes)?;
         self.level(owner, "resident", &during, point.rss_bytes.unwrap_or(0))?;
         self.work(owner, &during, point.allocations, point.allocated_bytes, point.cpu_ns, &point.io)
+    }
+
+    fn memory(&mut self, owner: &Owner, during: &Range<u64>, parts: Parts) -> io::Result<()> {
+        const NAMES: [&str; Part::ALL.len()] = [
+            "memory: heap",
+            "memory: allocator",
+            "memory: mappings",
+            "memory: files",
+            "memory: shared",
+            "memory: stacks",
+            "memory: other",
+        ];
+        self.level(owner, "memory", during, parts.total())?;
+        NAMES
+            .into_iter()
+            .zip(parts.iter())
+            .try_for_each(|(name, (_, bytes))| self.level(owner, name, during, bytes))
     }
 
     fn work(

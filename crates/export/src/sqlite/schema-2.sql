@@ -13,3 +13,47 @@ CREATE TABLE marks (
     process INTEGER, live_bytes INTEGER
 );
 CREATE INDEX marks_by_time ON marks (recording, t);
+
+ALTER TABLE recordings ADD COLUMN max_memory_bytes INTEGER;
+ALTER TABLE recordings ADD COLUMN max_memory_s REAL;
+ALTER TABLE recordings ADD COLUMN recorder_bytes INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_heap INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_allocator INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_mappings INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_files INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_shared INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_stacks INTEGER;
+ALTER TABLE recordings ADD COLUMN memory_other INTEGER;
+ALTER TABLE processes ADD COLUMN max_memory_bytes INTEGER;
+ALTER TABLE processes ADD COLUMN max_memory_s REAL;
+ALTER TABLE processes ADD COLUMN recorder_bytes INTEGER;
+ALTER TABLE processes ADD COLUMN memory_heap INTEGER;
+ALTER TABLE processes ADD COLUMN memory_allocator INTEGER;
+ALTER TABLE processes ADD COLUMN memory_mappings INTEGER;
+ALTER TABLE processes ADD COLUMN memory_files INTEGER;
+ALTER TABLE processes ADD COLUMN memory_shared INTEGER;
+ALTER TABLE processes ADD COLUMN memory_stacks INTEGER;
+ALTER TABLE processes ADD COLUMN memory_other INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_bytes INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_heap INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_allocator INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_mappings INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_files INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_shared INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_stacks INTEGER;
+ALTER TABLE timeline ADD COLUMN memory_other INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_bytes INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_heap INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_allocator INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_mappings INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_files INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_shared INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_stacks INTEGER;
+ALTER TABLE process_intervals ADD COLUMN memory_other INTEGER;
+ALTER TABLE mappings ADD COLUMN resident_bytes INTEGER;
+
+CREATE TABLE mapped_files (
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    path TEXT NOT NULL, resident_bytes INTEGER NOT NULL
+);
+CREATE INDEX mapped_files_by_recording ON mapped_files (recording);
