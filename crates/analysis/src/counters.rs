@@ -89,6 +89,15 @@ impl Io {
         total
     }
 
+    pub(crate) fn map(self, change: impl Fn(u64) -> u64) -> Self {
+        Self(self.0.map(|traffic| Traffic {
+            read: change(traffic.read),
+            written: change(traffic.written),
+            read_calls: change(traffic.read_calls),
+            write_calls: change(traffic.write_calls),
+        }))
+    }
+
     pub(crate) fn count(&mut self, kind: IoKind, traffic: Traffic) {
         self.0[kind as usize] += traffic;
     }

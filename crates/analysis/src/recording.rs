@@ -10,6 +10,7 @@ use heaplapse_format::{
 };
 
 use crate::Mark;
+use crate::engine::coarse::Stretches;
 use crate::memos::Memos;
 
 /// One program image. Its [`ProcessId`] is its place in [`Recording::processes`].
@@ -69,6 +70,7 @@ pub(crate) struct Defined {
     /// Stack `n` is at `n - 1`.
     pub(crate) stacks: Vec<Stack>,
     boundaries: Boundaries,
+    pub(crate) stretches: Stretches,
     pub(crate) marks: Vec<Mark>,
 }
 
@@ -170,7 +172,8 @@ impl Recording {
         if !matches!(loaded, Ok(false)) {
             self.memos.forget_answers();
             defined.boundaries = Boundaries::of(self.store.header(), self.store.extras());
-            defined.marks = Mark::all_of(self.store.extras(), &defined.boundaries);
+            defined.stretches = Stretches::of(self.store.header(), self.store.extras(), &defined.boundaries);
+            defined.marks = Mark::all_of(self.store.extras(), &defined.boundaries, &defined.stretches);
             defined.languages.resize(defined.modules.len(), None);
             for row in self.store.extras().all::<ModuleLanguage>() {
                 defined.languages[row.module.index()] = Some(row.language);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use heaplapse_format::extras::{Counted, Counting, LostInAll, Max, Sum};
 use heaplapse_format::{End, Exit, Header, ProcessId, Warning};
 use heaplapse_inspect::Obstacle;
+use heaplapse_keep::Home;
 use heaplapse_shm::note::Note;
 use heaplapse_text as text;
 
@@ -36,6 +37,8 @@ const SETTLE_TIME: Duration = Duration::from_millis(2);
 const LAST_SETTLE_TIME: Duration = Duration::from_millis(200);
 /// Most threads have begun their next turn after this, which makes the last one final.
 const SETTLE_STEP: Duration = Duration::from_micros(200);
+/// Thinning takes a quarter of the time until it is done, in steps of this length at most.
+const THINNING_STEP: Duration = Duration::from_millis(25);
 /// In a backlog, the descriptors of the dead are given up after this many messages.
 const BACKLOG_STEP: usize = 256;
 /// If names take longer than this at the end, the counts are written first, in case `record` is killed.
@@ -84,6 +87,7 @@ pub struct Collector {
     probes: Probes,
     sink: Sink,
     flush_ns: u64,
+    home: Option<Box<dyn Home>>,
 }
 
 impl Collector {
@@ -102,7 +106,7 @@ impl Collector {
             let tree = Tree::new(program.arrival(clock)?, header.host.clone())?;
             // Before the header shows its id, so that nobody else can take the socket's name.
             let marks = Marks::new(header.id)?;
-            Ok((tree, marks, Records::start(out, &header)?))
+            Ok((tree, marks, Records::start(out, &header, options.keep)?))
         };
         let (tree, marks, records) = match begin() {
             Ok(begun) => begun,
@@ -120,6 +124,7 @@ impl Collector {
             probes: Probes::new(options),
             sink: Sink::new(options, clock, records),
             flush_ns: FLUSH_EVERY_NS,
+            home: None,
         };
         let is_off = !options.python.counts_objects();
         collector.sink.records.add_extra(Counted::new(Counting::PythonObjects, Max(false), Max(is_off)));
@@ -158,6 +163,11 @@ impl Collector {
             return 0;
         }
         self.sink.intervals.end_ns().min(self.flush_ns)
+    }
+
+    /// Says where the file is, so that [`Options::keep`] can put a thinner one in its place.
+    pub fn keep_in(&mut self, home: impl Home + 'static) {
+        self.home = Some(Box::new(home));
     }
 
     pub fn bytes_written(&self) -> u64 {
@@ -229,6 +239,7 @@ impl Collector {
     /// Ends the interval and writes to the file, if it is time to. After a failure to write, the
     /// collector can only be abandoned.
     pub fn keep_time(&mut self) -> io::Result<()> {
+        let is_due = self.clock.now_ns() >= self.due_ns();
         if self.marks.are_waiting() && self.sink.intervals.try_to_end_now() {
             self.end_interval_at_marks();
         } else if self.sink.intervals.is_over() {
@@ -236,10 +247,14 @@ impl Collector {
         }
         self.sink.catalog.exchange_with_symbolizer(&mut self.sink.records);
         let now_ns = self.clock.now_ns();
-        if now_ns >= self.flush_ns {
+        // The collector may be killed with the program.
+        if now_ns >= self.flush_ns || self.tree.is_short_of_memory() {
             self.sink.hand_over();
             self.sink.records.flush();
             self.flush_ns = now_ns + FLUSH_EVERY_NS;
+        }
+        if let Some(home) = self.home.as_mut().filter(|_| is_due) {
+            self.sink.records.thin(&mut **home, THINNING_STEP.min(self.options.interval / 4));
         }
         self.sink.records.check()
     }

@@ -13,6 +13,7 @@
 //! | `marks` | Marks that wait for their interval's end, and the socket of `heaplapse mark` |
 //! | `tree` | Which images exist, whose children they are, and how they ended |
 //! | `memory` | What all processes have resident, in parts |
+//! | `limits` | Their cgroups' limits, and which were killed for lack of memory |
 //! | `image` | One image: from its notes and slots to rows |
 //! | `scan` | Which blocks of a stopped process are lost, and who holds the others |
 //! | `output` | What all images share in the file: the interval's rows, stacks, names, warnings |
@@ -26,6 +27,7 @@ mod context;
 mod ids;
 mod image;
 mod inbox;
+mod limits;
 mod marks;
 mod memory;
 mod options;
@@ -39,6 +41,8 @@ mod system;
 mod tests;
 mod tree;
 mod warnings;
+
+pub use heaplapse_keep::Home;
 
 pub use self::clock::Clock;
 pub use self::collector::{Collected, Collector, Program};

@@ -11,6 +11,8 @@ use crate::secrets::Arguments;
 #[non_exhaustive]
 pub struct Options {
     pub interval: Duration,
+    /// How much of the latest time keeps full detail. It takes [`Collector::keep_in`](crate::Collector::keep_in).
+    pub keep: Option<Duration>,
     pub mode: Mode,
     pub measured: Measured,
     /// Whether memory is measured in parts, which also takes `measured.vitals`.
@@ -66,6 +68,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             interval: Duration::from_millis(100),
+            keep: None,
             mode: Mode::default(),
             measured: Measured::default(),
             memory_parts: true,

@@ -8,6 +8,8 @@ mod chunk;
 mod codec;
 mod error;
 pub mod extras;
+#[doc(hidden)]
+pub mod fold;
 pub mod index;
 #[doc(hidden)]
 pub mod parallel;

@@ -57,6 +57,10 @@ kinds! {
     Io = "io",
     /// A scan for lost blocks could not be made or trusted, or may have missed some.
     Scan = "scan",
+    /// The files of a cgroup cannot be read, so its limit and its kills are unknown.
+    Cgroup = "cgroup",
+    /// Old time has been thinned.
+    Coarse = "coarse",
     /// A limit was reached.
     Limit = "limit",
     /// A part of the run is lost: a file is damaged, or a program wrote over the recorder's memory.

@@ -4,7 +4,6 @@
 //! result: a `source` for each input turns its ids and times into the result's, and the `sink` defines each
 //! thing once. [`Merged`] and [`Watch`] let a folder be read as if it were one recording.
 
-mod fold;
 mod folder;
 mod header;
 mod inputs;

@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
 use heaplapse_format::extras::{Boundaries, Counted, Counting, Cut, Extra, Kind, MaxMemory, Place, Role};
+use heaplapse_format::fold::{self, Fold};
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
     ProcessEnd, ProcessId, Reader, Record, Stack, StackId, Thread, ThreadEnd, ThreadId, ThreadName, Warning,
@@ -13,7 +14,6 @@ use heaplapse_format::{
 };
 use heaplapse_text::units;
 
-use crate::fold::{self, Fold};
 use crate::sink::Sink;
 
 /// Moves an input's times by whole intervals of its own, so that each stays in its interval.

@@ -7,6 +7,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `scope` | What the user asks about: a time range, processes, a thread, a filter |
+//! | `coarse` | The stretches of old time that `--keep` has made, which a scope takes whole |
 //! | `selection` | A scope worked out for one recording, as ids and a range of intervals |
 //! | `walk` | Goes down the index: to intervals where it must, and only to digests or sums where it can |
 //! | `replay` | Plays a selection forwards, for all that depends on order, such as peaks and timelines |
@@ -17,6 +18,7 @@
 //! The file's digests are of every process and thread, so a narrower selection gets a *partial index*: digests
 //! of its own, made in one pass and kept.
 
+pub(crate) mod coarse;
 pub(crate) mod prefix_sums;
 pub(crate) mod progress;
 pub(crate) mod replay;

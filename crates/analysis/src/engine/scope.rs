@@ -105,7 +105,8 @@ impl Recording {
             Some(from) if from > self.duration_ns() => count,
             from => self.boundaries().at_or_before(from.unwrap_or(0)),
         };
-        first.min(end)..end
+        let range = self.defined.stretches.widen(first.min(end)..end);
+        range.start..range.end.min(count)
     }
 
     /// The times that a scope covers, once it is widened to whole intervals and cut to the recording.

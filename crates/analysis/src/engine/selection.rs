@@ -65,6 +65,10 @@ impl Choice for Selection<'_> {
         self.parts.threads[thread.index()]
     }
 
+    fn is_merged(&self, process: ProcessId) -> bool {
+        self.recording.merged_processes(process).is_some()
+    }
+
     fn has_stack(&self, stack: StackId) -> bool {
         self.parts.stacks.as_ref().is_none_or(|stacks| stacks.get(stack.index()) == Some(&true))
     }
@@ -114,7 +118,8 @@ impl Selection<'_> {
         let (mut stand_ins, mut latest) = (Vec::new(), (0, None, ProcessId(0)));
         for (at, (_, ending)) in lives.iter().enumerate() {
             latest = latest.max(*ending);
-            if latest.0 < lives.get(at + 1).map_or(u64::MAX, |(first, _)| *first) {
+            if latest.0 < lives.get(at + 1).map_or(u64::MAX, |(first, _)| *first) && !self.is_merged(latest.2)
+            {
                 stand_ins.push((latest.0, latest.2));
             }
         }

@@ -10,6 +10,7 @@ mod growth;
 mod harmless;
 mod leak;
 mod origin;
+mod out_of_memory;
 mod pattern;
 mod ranking;
 mod resident;
@@ -57,12 +58,14 @@ pub enum Kind {
     Fragmentation,
     Untouched,
     CopiedPages,
+    OutOfMemory,
 }
 
 impl Kind {
     /// As the report and its JSON spell it.
     pub fn name(self) -> &'static str {
         match self {
+            Self::OutOfMemory => "out-of-memory",
             Self::Growth => "growth",
             Self::Leak => "leak",
             Self::Unaccounted => "unaccounted",
@@ -142,10 +145,10 @@ impl Recording {
             || kinds.map(|find| find(&subject)),
             || can_grow.then(|| growth::history(self, scope)),
         );
-        let mut findings = match history {
-            Some(history) => growth::find(&subject, history?)?,
-            None => Vec::new(),
-        };
+        let mut findings = out_of_memory::find(&subject)?;
+        if let Some(history) = history {
+            findings.extend(growth::find(&subject, history?)?);
+        }
         for found in others {
             findings.extend(found?);
         }

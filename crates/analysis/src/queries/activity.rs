@@ -159,6 +159,7 @@ impl Recording {
 
         let range = &selection.range;
         let (mut has_thread, mut busy) = (vec![false; processes.len()], vec![false; processes.len()]);
+        let merged = self.merged_threads();
         threads.retain(|id, is_active| {
             let info = self.thread(id);
             let is_first = !std::mem::replace(&mut has_thread[info.process.index()], true);
@@ -166,9 +167,10 @@ impl Recording {
                 selection.has_thread(id) && (is_active || self.lived_in(range, info.start_ns, info.end_ns));
             if is_listed {
                 busy[info.process.index()] |= is_active;
-                activity.threads_created += u64::from(
-                    !is_first && self.lived_in(range, info.start_ns, Some(info.start_ns.saturating_add(1))),
-                );
+                if self.lived_in(range, info.start_ns, Some(info.start_ns.saturating_add(1))) {
+                    let firsts = if is_first { self.merged_processes(info.process).unwrap_or(1) } else { 0 };
+                    add(&mut activity.threads_created, merged.get(&id).unwrap_or(&1).saturating_sub(firsts));
+                }
             }
             is_listed
         });

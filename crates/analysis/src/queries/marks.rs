@@ -3,6 +3,7 @@
 use heaplapse_format::extras::{self, Boundaries, Extras};
 use heaplapse_format::{Error, ProcessId, Result};
 
+use crate::engine::coarse::Stretches;
 use crate::engine::replay::Resolution;
 use crate::{Recording, Scope, text, units};
 
@@ -28,7 +29,7 @@ impl Mark {
         if self.number == 1 { self.name.clone() } else { format!("{}#{}", self.name, self.number) }
     }
 
-    pub(crate) fn all_of(extras: &Extras, boundaries: &Boundaries) -> Vec<Self> {
+    pub(crate) fn all_of(extras: &Extras, boundaries: &Boundaries, stretches: &Stretches) -> Vec<Self> {
         let mut stored: Vec<extras::Mark> = extras.all().collect();
         stored.sort_by_key(|mark| mark.at);
         let mut counts = rustc_hash::FxHashMap::default();
@@ -37,7 +38,8 @@ impl Mark {
             number: *counts.entry(mark.name.clone()).and_modify(|count| *count += 1).or_insert(1),
             name: mark.name,
             process: mark.process,
-            is_exact: boundaries.has_one_at(mark.at.0),
+            is_exact: boundaries.has_one_at(mark.at.0)
+                && stretches.has_boundary(boundaries.at_or_before(mark.at.0)),
         });
         numbered.collect()
     }

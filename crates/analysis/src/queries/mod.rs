@@ -20,10 +20,13 @@
 //! | `workers` | How do a job's ranks or tasks compare? |
 //! | `figures` | What is a metric's value for this scope, process or site? |
 //! | `brief_warnings` | Which warnings should a person be shown? |
+//! | `limit` | What limit did the cgroup have, and whom did the kernel kill? |
+//! | `coarse` | Which time has `--keep` thinned? |
 //! | `gaps` | What was not seen, and why does a scope hold nothing? |
 
 pub(crate) mod activity;
 mod brief_warnings;
+pub(crate) mod coarse;
 mod figures;
 pub(crate) mod functions;
 mod gaps;
@@ -31,6 +34,7 @@ pub(crate) mod groups;
 pub(crate) mod history;
 pub(crate) mod io_sites;
 pub(crate) mod lifetimes;
+pub(crate) mod limit;
 pub(crate) mod marks;
 pub(crate) mod memory;
 pub(crate) mod site_timeline;

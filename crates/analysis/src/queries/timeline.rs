@@ -96,11 +96,57 @@ impl Point {
     }
 }
 
+/// Makes columns between `times` of points that may be wider, because they are of coarse time. Each gets its share
+/// of their counters, and their highs, which may have been anywhere in them.
+fn spread(points: &[Point], times: &[u64]) -> Vec<Point> {
+    let column = |times: &[u64]| {
+        let mut column = Point { start_ns: times[0], end_ns: times[1], ..Point::default() };
+        let later = &points[points.partition_point(|point| point.end_ns <= times[0])..];
+        for point in later.iter().take_while(|point| point.start_ns < times[1]) {
+            let until = |ns: u64, count: u64| {
+                let passed = ns.clamp(point.start_ns, point.end_ns) - point.start_ns;
+                (u128::from(count) * u128::from(passed) / u128::from(point.end_ns - point.start_ns).max(1))
+                    as u64
+            };
+            let share = |count| until(times[1], count) - until(times[0], count);
+            column.absorb(&Point {
+                allocations: share(point.allocations),
+                allocated_bytes: share(point.allocated_bytes),
+                frees: share(point.frees),
+                cpu_ns: share(point.cpu_ns),
+                io: point.io.map(share),
+                ..*point
+            });
+        }
+        let passed = points.partition_point(|point| point.end_ns <= times[1]);
+        column.live_bytes = points[..passed].last().or(points.first()).map_or(0, |point| point.live_bytes);
+        column.peak_bytes = column.peak_bytes.max(column.live_bytes);
+        column.max_live_bytes = column.max_live_bytes.max(column.live_bytes);
+        column
+    };
+    times.windows(2).map(column).collect()
+}
+
 impl Recording {
     /// Divides the scope's range into `columns` points, or one for each interval if those are fewer.
     pub fn timeline(&self, scope: &Scope, columns: usize) -> Result<Vec<Point>> {
         let selection = self.select(scope);
         let edges = boundaries(&selection.range, columns);
+        let stretches = &self.defined.stretches;
+        if edges.iter().all(|edge| stretches.has_boundary(*edge)) {
+            return self.points_between(scope, &selection, &edges);
+        }
+        let mut known: Vec<_> = edges.iter().map(|edge| stretches.around(*edge).start).collect();
+        known
+            .extend(edges.iter().skip(1).map(|edge| stretches.around(edge - 1).end.min(selection.range.end)));
+        known.sort_unstable();
+        known.dedup();
+        let points = self.points_between(scope, &selection, &known)?;
+        let times: Vec<_> = edges.iter().map(|edge| self.boundary_ns(*edge)).collect();
+        Ok(spread(&points, &times))
+    }
+
+    fn points_between(&self, scope: &Scope, selection: &Selection, edges: &[u64]) -> Result<Vec<Point>> {
         let mut points: Vec<Point> = Vec::new();
         let mut level = Level::default();
         let open = |points: &mut Vec<Point>, index: u64, idle: Level| {
@@ -114,11 +160,11 @@ impl Recording {
                 });
             }
         };
-        self.replay(&selection, Resolution::Within(&edges), |moment| {
+        self.replay(selection, Resolution::Within(edges), |moment| {
             open(&mut points, moment.digest.first, level);
             level = moment.level;
             if let Some(point) = points.last_mut() {
-                point.absorb(&self.total(scope, &selection, moment));
+                point.absorb(&self.total(scope, selection, moment));
                 point.live_bytes = level.live_bytes;
             }
             Ok::<_, Error>(())
@@ -194,13 +240,16 @@ impl Recording {
         let mut level = None;
         self.replay(selection, resolution, |moment| {
             let moved = level.replace(moment.level) != level;
-            if moved || moment.digest.row_count() > 0 { visit(moment) } else { Ok(()) }
+            // A range's first interval is always played, but inside a stretch it says nothing.
+            let is_known = self.defined.stretches.has_boundary(moment.digest.sums.index + 1);
+            if is_known && (moved || moment.digest.row_count() > 0) { visit(moment) } else { Ok(()) }
         })
     }
 
     fn total(&self, scope: &Scope, selection: &Selection, moment: &Moment) -> Point {
         let digest = moment.digest;
-        let (start_ns, end_ns) = (self.boundary_ns(digest.first), self.boundary_ns(digest.sums.index + 1));
+        let first = self.defined.stretches.around(digest.first).start;
+        let (start_ns, end_ns) = (self.boundary_ns(first), self.boundary_ns(digest.sums.index + 1));
         let mut total =
             Point { start_ns, end_ns, live_bytes: moment.level.live_bytes, ..Point::reaching(&digest.total) };
         self.each_share(scope, selection, digest, |_, share| total.absorb(&share));

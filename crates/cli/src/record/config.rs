@@ -21,6 +21,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("output", |args, value| set(&mut args.output, Some(value.path()?.into()))),
     ("interval", |args, value| set(&mut args.interval, Some(values::parse_interval(&value.text()?)?))),
     ("duration", |args, value| set(&mut args.duration, Some(values::parse_duration(&value.text()?)?))),
+    ("keep", |args, value| set(&mut args.keep, Some(values::parse_keep(&value.text()?)?))),
     ("max-file-size", |args, value| {
         set(&mut args.max_file_size, Some(values::parse_file_size(&value.text()?)?))
     }),

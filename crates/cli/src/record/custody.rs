@@ -3,6 +3,8 @@
 //!
 //! No file is made before the run's end: the program may be the one that is cleaning up.
 
+mod draft;
+
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,6 +16,7 @@ use std::rc::Rc;
 
 use rustix::fs::OFlags;
 
+use self::draft::Draft;
 use super::output;
 use crate::failure::say;
 
@@ -36,6 +39,7 @@ struct State {
     /// Whether another program has written to the output, so that `file` is a nameless spare.
     is_spare: bool,
     was_emptied: bool,
+    draft: Option<Draft>,
 }
 
 impl Custody {
@@ -52,6 +56,7 @@ impl Custody {
             copy,
             is_spare: false,
             was_emptied: false,
+            draft: None,
         })))
     }
 
@@ -67,6 +72,7 @@ impl Custody {
 
     /// Saves the recording if it is not in its place, and says so. Returns where it is.
     pub(super) fn settle(&self) -> Option<PathBuf> {
+        self.0.borrow_mut().draft = None;
         let restored = self.0.borrow_mut().restore();
         let state = self.0.borrow();
         let shown = state.path.display();
@@ -106,12 +112,8 @@ impl State {
         self.file.metadata().is_ok_and(|ours| identity(ours) == identity(found))
     }
 
-    fn in_proc(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
-    }
-
     fn new_name(&self) -> Option<PathBuf> {
-        let path = fs::read_link(self.in_proc()).ok()?;
+        let path = fs::read_link(in_proc(&self.file)).ok()?;
         // NFS gives a removed file such a name until it is closed.
         (self.is_at(&path) && !path.file_name()?.as_bytes().starts_with(b".nfs")).then_some(path)
     }
@@ -144,9 +146,9 @@ impl State {
             let _ = self.file.metadata().and_then(|ours| file.set_permissions(ours.permissions()));
             let filled = match &self.copy {
                 Some(copy) => file.write_all(copy),
-                None => {
-                    File::open(self.in_proc()).and_then(|mut ours| io::copy(&mut ours, &mut file)).map(drop)
-                }
+                None => File::open(in_proc(&self.file))
+                    .and_then(|mut ours| io::copy(&mut ours, &mut file))
+                    .map(drop),
             };
             filled.inspect_err(|_| _ = fs::remove_file(&path)).map(|()| path.clone())
         };
@@ -158,16 +160,28 @@ impl State {
     }
 }
 
+fn in_proc(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Adds to a copy, or gives it up.
+fn remember(copy: &mut Option<Vec<u8>>, bytes: &[u8]) {
+    match copy {
+        Some(copy) if copy.len() + bytes.len() <= MAX_COPY_BYTES => copy.extend(bytes),
+        _ => *copy = None,
+    }
+}
+
 impl Write for Custody {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let state = &mut *self.0.borrow_mut();
         state.restore()?;
-        let length = state.file.write(bytes)?;
+        let length = match state.file.write(bytes) {
+            Err(_) if state.draft.as_mut().is_some_and(Draft::make_room) => state.file.write(bytes)?,
+            written => written?,
+        };
         state.written += length as u64;
-        match &mut state.copy {
-            Some(copy) if copy.len() + length <= MAX_COPY_BYTES => copy.extend(&bytes[..length]),
-            copy => *copy = None,
-        }
+        remember(&mut state.copy, &bytes[..length]);
         Ok(length)
     }
 

@@ -10,8 +10,8 @@ use heaplapse_format::{Measured, Mode};
 
 use super::settings::{Plan, Settings};
 use super::values::{
-    parse_duration, parse_file_size, parse_interval, parse_io_path, parse_label, parse_max_stacks,
-    parse_mode, parse_python, parse_python_depth, parse_runs, parse_warmups,
+    parse_duration, parse_file_size, parse_interval, parse_io_path, parse_keep, parse_label,
+    parse_max_stacks, parse_mode, parse_python, parse_python_depth, parse_runs, parse_warmups,
 };
 use crate::debug_files::parse_folder;
 
@@ -30,6 +30,10 @@ pub(crate) struct Args {
     /// Finish the recording after this time, and leave the program running
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(super) duration: Option<Duration>,
+
+    /// Keep this much of the latest time at full detail, such as 1h, and older time ever coarser, in a bounded file
+    #[arg(long, value_name = "TIME", value_parser = parse_keep)]
+    pub(super) keep: Option<Duration>,
 
     /// Finish the recording at this size, such as 64M, and leave the program running
     #[arg(long, value_name = "SIZE", value_parser = parse_file_size)]
@@ -136,6 +140,7 @@ impl Args {
             output: self.output.or(file.output),
             interval: self.interval.or(file.interval),
             duration: self.duration.or(file.duration),
+            keep: self.keep.or(file.keep),
             max_file_size: self.max_file_size.or(file.max_file_size),
             max_stacks: self.max_stacks.or(file.max_stacks),
             repeat: self.repeat.or(file.repeat),
@@ -170,6 +175,7 @@ impl Args {
         ensure!(!self.command.is_empty(), "no command to record; try `heaplapse record -- ./program`");
         let mut options = Options::default();
         options.interval = self.interval.unwrap_or(options.interval);
+        options.keep = self.keep;
         options.mode = self.mode.unwrap_or(options.mode);
         options.python = self.python.unwrap_or(options.python);
         options.python_depth = self.python_depth.unwrap_or(options.python_depth);

@@ -74,6 +74,17 @@ impl Output {
         }
     }
 
+    /// `--keep` puts a new file in the old one's place, again and again.
+    pub(crate) fn check_for_keeping(&self) -> anyhow::Result<()> {
+        let is_replaceable = !matches!(self.place, Place::Existing(_));
+        let shown = self.path.display();
+        anyhow::ensure!(
+            is_replaceable,
+            "--keep needs a regular file in a folder that can be written, and {shown} is none"
+        );
+        Ok(())
+    }
+
     /// The empty file and its path. Only now is an existing recording replaced.
     pub(crate) fn open(self) -> io::Result<(File, PathBuf)> {
         let file = match self.place {
@@ -137,7 +148,7 @@ impl Output {
         let replaceable = metadata.as_ref().is_none_or(fs::Metadata::is_file);
         let home = heaplapse_export::behind_links(path);
         let hidden = match home.clone().filter(|_| replaceable) {
-            Some(target) => hidden_beside(&target).map(|new| (new, target)),
+            Some(target) => hidden_beside(&target, |path| File::create_new(path)).map(|new| (new, target)),
             None => Err(ErrorKind::NotFound.into()),
         };
         let place = match (hidden, old) {
@@ -167,13 +178,16 @@ fn emptied(file: File) -> io::Result<File> {
     Ok(file)
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn hidden_beside(target: &Path) -> io::Result<NamedTempFile> {
+pub(super) fn hidden_beside<F>(
+    target: &Path,
+    make: impl FnMut(&Path) -> io::Result<F>,
+) -> io::Result<NamedTempFile<F>> {
     // Unlike `tempfile_in`, this keeps the hidden file's name out of an error message.
-    tempfile::Builder::new().prefix(".heaplapse-").make_in(folder_of(target), |path| File::create_new(path))
+    tempfile::Builder::new().prefix(".heaplapse-").make_in(folder_of(target), make)
 }
 
 /// The number after a run of taken ones, in logarithmic time: a folder may hold thousands of runs.

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use heaplapse_analysis::{text, units};
-use heaplapse_format::{Exit, read_summary};
+use heaplapse_format::extras::LimitUsage;
+use heaplapse_format::{Exit, read_summary_with_extras};
 use rustix::fs::{SeekFrom, seek, tell};
 
 use super::outcome::{Finished, OWN_FAILURE, exit_like};
@@ -116,9 +117,12 @@ impl Progress {
             if let Some(path) = &finished.path {
                 (self.kept, self.last) = (self.kept + 1, Some(path.clone()));
                 // Reading back a pipe or a device would block.
-                if let Some(Ok(summary)) = path.is_file().then(|| read_summary(path)) {
+                if let Some(Ok((summary, extras))) = path.is_file().then(|| read_summary_with_extras(path)) {
                     parts.push(units::time(summary.duration_ns));
                     parts.extend(summary.peak_bytes.map(|bytes| format!("peak {}", units::size(bytes))));
+                    if extras.all::<LimitUsage>().any(|usage| usage.killed.0 > 0) {
+                        parts.push("out of memory".into());
+                    }
                 }
             }
         }

@@ -55,6 +55,9 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     // Some go into the file's name, so they are masked here already.
     options.labels = options.arguments.labels(&engine::labels().into_iter().chain(options.labels).collect());
     let output = Output::prepare(settings.output.as_deref(), &settings.command, &options.labels)?;
+    if options.keep.is_some() {
+        output.check_for_keeping()?;
+    }
     let signals = Signals::hold().context("cannot take over signals")?;
     let library = Library::extract()?;
     let inbox = Inbox::open(library.folder.as_deref()).context("cannot open a socket for the recorder")?;
@@ -142,6 +145,7 @@ impl Session<'_> {
     /// Returns where the recording is, unless it is lost.
     fn record(&mut self, mut collector: Collector, place: &Place) -> Option<PathBuf> {
         if let Some(custody) = place.custody.clone() {
+            collector.keep_in(custody.clone());
             collector.accept_marks(move |file| custody.is(file));
         }
         let has_summary = !self.settings.quiet && self.settings.series.is_none();

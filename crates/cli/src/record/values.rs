@@ -36,6 +36,12 @@ pub(super) fn parse_duration(text: &str) -> anyhow::Result<Duration> {
     Ok(duration)
 }
 
+pub(super) fn parse_keep(text: &str) -> anyhow::Result<Duration> {
+    let keep = parse_time(text)?;
+    ensure!(!keep.is_zero(), "{text:?} leaves no time at full detail");
+    Ok(keep)
+}
+
 fn parse_time(text: &str) -> anyhow::Result<Duration> {
     let names = ["ms", "s", "m", "h", "d", "sec", "min", "milliseconds", "seconds", "minutes", "hours"];
     units::parse_time(text).map_err(|error| with_nearest_unit(error, text, &names))

@@ -40,6 +40,8 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
         "warnings",
         report.warnings.iter().map(|warning| json!({"kind": warning.kind, "message": warning.message})),
     )?;
+    object.field("limit", super::limit::json(report))?;
+    object.field("coarse", super::limit::coarse_json(report))?;
     object.field("totals", totals(report))?;
     if header.mode == Mode::Counts {
         object.field("histogram", Value::Null)?;
@@ -231,6 +233,7 @@ fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serializ
         end_s: Option<f64>,
         exit: ExitJson,
         replaced_by_exec: bool,
+        oom_killed: Option<bool>,
         #[serde(flatten)]
         measures: Measures,
     }
@@ -249,6 +252,7 @@ fn process<'a>(report: &Report<'a>, activity: &ProcessActivity) -> impl Serializ
         end_s: info.end_ns.filter(|_| !info.exit.was_running()).map(units::seconds),
         exit: ExitJson(info.exit),
         replaced_by_exec: info.exit == Exit::Exec,
+        oom_killed: recording.oom_killed(id),
         measures: Measures {
             counters: CountersJson(report.heap.process_figures(activity)),
             peak_s: counters(heap).and(heap).map(|heap| units::seconds(heap.peak_ns)),

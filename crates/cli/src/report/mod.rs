@@ -2,6 +2,7 @@
 
 mod functions;
 mod json;
+mod limit;
 pub(crate) mod parts;
 mod stacks;
 mod text;

@@ -15,6 +15,7 @@ mod leaks;
 mod mappings;
 pub(crate) mod site_details;
 mod sites;
+mod thread_ids;
 mod thread_usage;
 mod threads;
 pub(crate) mod vitals;

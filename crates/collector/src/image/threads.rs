@@ -11,6 +11,7 @@ use heaplapse_text as text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::identity::Identity;
+use super::thread_ids::ThreadIds;
 use super::thread_usage::ThreadUsage;
 use crate::context::Context;
 use crate::output::Sink;
@@ -18,8 +19,6 @@ use crate::probes::procfs;
 
 /// Each costs three files of /proc, so in a process with more, they take turns.
 const SAMPLES_PER_INTERVAL: usize = 48;
-/// Threads announce themselves out of order, but not by this much.
-const MAX_NUMBER_GAP: usize = 1 << 20;
 /// A thread's slots are read within this many readings of its end.
 const READINGS_AFTER_END: u8 = 3;
 
@@ -39,8 +38,7 @@ enum Event {
 
 pub(crate) struct Threads {
     is_recorded: bool,
-    /// By the recorder's number. It outlives the thread, whose blocks can be freed at any time.
-    ids: Vec<Option<ThreadId>>,
+    ids: ThreadIds,
     states: FxHashMap<ThreadId, State>,
     running: FxHashMap<u32, ThreadId>,
     /// The tids that have yet to be sampled in this round.
@@ -154,12 +152,10 @@ impl Threads {
         for (at_ns, event, name) in std::mem::take(&mut self.queue) {
             let at_ns = sink.intervals.time_of(at_ns);
             match event {
-                Event::Start { number, .. } if number > self.ids.len() + MAX_NUMBER_GAP => {
-                    return Err(Corrupt);
-                }
                 Event::Start { number, tid } => {
-                    self.ids.resize(self.ids.len().max(number + 1), None);
-                    self.ids[number] = Some(self.begin(identity, tid, name, at_ns, sink));
+                    self.ids.check(number)?;
+                    let id = self.begin(identity, tid, name, at_ns, sink);
+                    self.ids.insert(number, id);
                 }
                 Event::Rename { tid } => {
                     if let Some(&id) = self.running.get(&tid) {
@@ -180,12 +176,12 @@ impl Threads {
     /// The thread of a process that has had no other, and its CPU time with that of earlier images.
     pub(crate) fn only(&self) -> Option<(ThreadId, u64)> {
         let (&id, state) =
-            self.states.iter().next().filter(|_| self.states.len() == 1 && self.ids.len() <= 1)?;
+            self.states.iter().next().filter(|_| self.states.len() == 1 && self.ids.count() <= 1)?;
         Some((id, state.usage.total().cpu_ns))
     }
 
     pub(crate) fn id(&self, number: u32) -> Result<ThreadId, Corrupt> {
-        self.ids.get(number as usize).copied().flatten().ok_or(Corrupt)
+        self.ids.get(number as usize).ok_or(Corrupt)
     }
 
     fn row(&mut self, thread: ThreadId) -> &mut ThreadRow {
@@ -348,6 +344,9 @@ impl Threads {
         process: &mut ProcessRow,
         Context { options, sink, .. }: &mut Context,
     ) -> bool {
+        if let Some(keeper) = sink.records.keeper() {
+            self.ids.follow(keeper);
+        }
         for id in std::mem::take(&mut self.changed) {
             let Some(state) = self.states.get_mut(&id) else { continue };
             let new = state.usage.take_news();

@@ -9,6 +9,7 @@ pub(crate) mod python;
 pub(crate) mod records;
 pub(crate) mod stacks;
 pub(crate) mod symbolize;
+mod writer;
 
 use self::catalog::Catalog;
 use self::endpoints::Endpoints;

@@ -2,35 +2,37 @@
 //! else has to deal with one.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use heaplapse_format::extras::Extra;
-use heaplapse_format::{End, Header, Process, ProcessId, Record, Thread, ThreadId, Warning, Writer};
+use heaplapse_format::{End, Header, Process, ProcessId, Record, Thread, ThreadId, Warning, WarningKind};
+use heaplapse_keep::{Home, Keeper};
 use rustc_hash::FxHashSet;
 
+use super::writer::Writer;
 use crate::secrets;
 
 const MAX_WARNINGS: usize = 200;
 
 pub(crate) struct Records {
-    writer: Writer<Box<dyn Write>>,
+    writer: Writer,
     /// After one, records are dropped.
     failure: Option<io::Error>,
     warnings: FxHashSet<Warning>,
-    processes: u32,
-    threads: u32,
 }
 
 impl Records {
     /// Writes the header at once.
-    pub(crate) fn start(out: Box<dyn Write>, header: &Header) -> io::Result<Self> {
-        let writer = Writer::new(out, header)?;
-        Ok(Self { writer, failure: None, warnings: FxHashSet::default(), processes: 0, threads: 0 })
+    pub(crate) fn start(out: Box<dyn Write>, header: &Header, keep: Option<Duration>) -> io::Result<Self> {
+        let writer = Writer::new(out, header, keep)?;
+        Ok(Self { writer, failure: None, warnings: FxHashSet::default() })
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut Writer<Box<dyn Write>>) -> io::Result<()>) {
-        if self.failure.is_none() {
-            self.failure = write(&mut self.writer).err();
+    fn write<T: Default>(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<T>) -> T {
+        if self.failure.is_some() {
+            return T::default();
         }
+        write(&mut self.writer).map_err(|error| self.failure = Some(error)).unwrap_or_default()
     }
 
     pub(crate) fn add(&mut self, record: Record) {
@@ -41,19 +43,15 @@ impl Records {
     }
 
     pub(crate) fn add_extra(&mut self, extra: impl Into<Extra>) {
-        self.write(|writer| writer.add_extra(extra));
+        self.write(|writer| writer.add_extra(extra.into()));
     }
 
     pub(crate) fn begin_process(&mut self, process: Process) -> ProcessId {
-        self.add(Record::Process(process));
-        self.processes += 1;
-        ProcessId(self.processes - 1)
+        self.write(|writer| writer.begin_process(process))
     }
 
     pub(crate) fn begin_thread(&mut self, thread: Thread) -> ThreadId {
-        self.add(Record::Thread(thread));
-        self.threads += 1;
-        ThreadId(self.threads - 1)
+        self.write(|writer| writer.begin_thread(thread))
     }
 
     /// Each is written once.
@@ -72,6 +70,22 @@ impl Records {
 
     pub(crate) fn flush(&mut self) {
         self.write(Writer::flush);
+    }
+
+    pub(crate) fn keeper(&self) -> Option<&Keeper> {
+        if let Writer::Keeping(keeper) = &self.writer { Some(keeper) } else { None }
+    }
+
+    /// See [`Keeper::thin`].
+    pub(crate) fn thin(&mut self, home: &mut dyn Home, time: Duration) {
+        if let (Writer::Keeping(keeper), None) = (&mut self.writer, &self.failure)
+            && let Err(error) = keeper.thin(home, time)
+        {
+            let message = format!(
+                "--keep could not thin the file, which has lost nothing, but grows until a later try works: {error}"
+            );
+            self.warn(Warning::new(WarningKind::Limit, message));
+        }
     }
 
     pub(crate) fn bytes_written(&self) -> u64 {

@@ -89,7 +89,7 @@ impl Bench {
             sink: Sink::new(
                 &options,
                 Clock::start(),
-                Records::start(Box::new(file.clone()), &header).unwrap(),
+                Records::start(Box::new(file.clone()), &header, None).unwrap(),
             ),
             probes: Probes::new(&options),
             options,

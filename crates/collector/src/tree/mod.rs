@@ -23,6 +23,7 @@ use crate::image::end::Cause;
 use crate::image::identity::Identity;
 use crate::image::vitals::Baseline;
 use crate::image::{Image, Inheritance};
+use crate::limits::Limits;
 use crate::memory::{Images, Ledger, Origin};
 use crate::probes::life::{Deaths, Life};
 use crate::probes::procfs;
@@ -48,6 +49,7 @@ pub(crate) struct Tree {
     /// The living pids that are known to have had children.
     parents: FxHashSet<Pid>,
     deaths: Deaths,
+    limits: Limits,
     memory: Ledger,
     host: String,
     stand_in_pids: u32,
@@ -56,6 +58,7 @@ pub(crate) struct Tree {
 impl Tree {
     pub(crate) fn new(first: Arrival, host: String) -> io::Result<Self> {
         Ok(Self {
+            limits: Limits::new(first.pid),
             images: FxHashMap::default(),
             hosts: Hosts::default(),
             execs: FxHashMap::default(),
@@ -73,6 +76,11 @@ impl Tree {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.images.is_empty()
+    }
+
+    /// Whether the kernel may kill for lack of memory at any moment, or just has.
+    pub(crate) fn is_short_of_memory(&self) -> bool {
+        self.limits.is_urgent()
     }
 
     /// Readable when there is something for [`Self::take_deaths`].
@@ -147,9 +155,10 @@ impl Tree {
             _ => context.options.arguments.words(&command).into(),
         };
         let origin = if parent_key.is_some() { Origin::Fork(parent.map(|it| it.id)) } else { Origin::Exec };
+        let parent_id = predecessor.or(parent.map(|parent| parent.id));
         let id = context.sink.records.begin_process(Process {
             pid: pid.get(),
-            parent: predecessor.or(parent.map(|parent| parent.id)),
+            parent: parent_id,
             command: command.to_vec(),
             host: self.host.clone(),
             labels: Default::default(),
@@ -161,6 +170,7 @@ impl Tree {
             Some(_) => {}
             None => context.sink.records.warn(warnings::unseen(obstacle, &command)),
         }
+        self.limits.begin(id, pid, parent_id, start_ns, &mut context.sink.records);
         let mut life = Life::of(pid, pidfd);
         self.deaths.watch(&mut life, pid, id);
         let identity = Identity { id, pid, inner_pid, key, command, start_ns };
@@ -365,10 +375,13 @@ impl Tree {
             }
         }
         sink.intervals.close(&mut sink.records);
-        for ending in self.endings.drain(..) {
+        let into_record = |ending: Ending| {
             let reaped = reaped.get(&ending.pid).copied();
-            sink.records.add(Record::ProcessEnd(ending.into_record(reaped)));
-        }
+            ending.into_record(reaped)
+        };
+        let ends: Vec<_> = self.endings.drain(..).map(into_record).collect();
+        self.limits.end_interval(&ends, sink.intervals.start_ns(), &mut sink.records);
+        ends.into_iter().for_each(|end| sink.records.add(Record::ProcessEnd(end)));
     }
 
     /// At the recording's end: waits for no more news, and ends all that have died.
@@ -393,6 +406,7 @@ impl Tree {
         let last_end_ns = self.endings.iter().map(|ending| ending.record.end_ns).max();
         let duration_ns = last_end_ns.unwrap_or(0).max(context.sink.intervals.start_ns());
         self.close_interval(context);
+        self.limits.finish(duration_ns, &mut context.sink.records);
         duration_ns
     }
 }

@@ -4,7 +4,7 @@
 use super::extras::Layouts;
 use super::rows::{CONTEXTS, Contexts};
 use crate::error::{Checked, ensure};
-use crate::extras::{Extra, Role};
+use crate::extras::{Extra, Role, merged_processes};
 use crate::index::Choice;
 use crate::{Bucket, Interval, Location, ProcessId, Record, SiteRow, SiteSizeRow, Stack, ThreadId};
 
@@ -24,6 +24,8 @@ pub(crate) struct Catalog {
     endings: Vec<u32>,
     contexts: Vec<u16>,
     processes: usize,
+    /// In order.
+    merged_processes: Vec<ProcessId>,
     owners: Vec<ProcessId>,
     endpoints: usize,
     pub(crate) layouts: Layouts,
@@ -56,6 +58,9 @@ impl Catalog {
             }
             Record::Process(process) => {
                 ensure(process.parent.is_none_or(|parent| self.knows_process(parent)), UNDEFINED)?;
+                if merged_processes(&process.labels).is_some() {
+                    self.merged_processes.push(ProcessId(self.processes as u32));
+                }
                 self.processes += 1;
             }
             Record::ProcessEnd(end) => ensure(self.knows_process(end.process), UNDEFINED)?,
@@ -146,5 +151,9 @@ impl Choice for Catalog {
     /// For a thread that has passed a check.
     fn owner(&self, thread: ThreadId) -> ProcessId {
         self.owners[thread.index()]
+    }
+
+    fn is_merged(&self, process: ProcessId) -> bool {
+        self.merged_processes.binary_search(&process).is_ok()
     }
 }

@@ -5,18 +5,22 @@
 //! [`Kind`] is a struct that stands for the rows of one number: `kinds.rs` has them, and is the one place
 //! to add one.
 
+mod coarse;
 mod field;
 mod kinds;
 mod leaks;
+mod limits;
 mod marks;
 mod memory;
 mod parts;
 mod row;
 mod sites;
 
+pub use coarse::{MERGED_PROCESSES, MergedThreads, Stretch, merged_processes};
 pub use field::{Field, Last, Max, Sum, Time};
 pub use kinds::*;
 pub use leaks::{Held, Lost, LostInAll, Scanned};
+pub use limits::{LimitUsage, OomKill, ProcessLimit};
 pub use marks::{Boundaries, Cut, Mark};
 pub use memory::*;
 pub use parts::{HighWater, Lives, Part, Parts, Tally};

@@ -26,6 +26,11 @@ pub trait Choice {
         true
     }
 
+    /// Whether a process [stands for several](crate::extras::MERGED_PROCESSES).
+    fn is_merged(&self, _: ProcessId) -> bool {
+        false
+    }
+
     fn has_row(&self, row: &SiteRow) -> bool {
         self.has_thread(row.thread) && self.has_stack(row.stack)
     }
@@ -111,6 +116,7 @@ impl Levels {
         self.leave_before(index);
         let mut changed = self.apply(&sums, choice);
         changed.extend(self.running.keys().filter(|_| everyone));
+        changed.retain(|&process| !(self.leaving.contains(&(index, process)) && choice.is_merged(process)));
         let at_end = changed.into_iter().filter_map(|process| {
             let ends = self.running.get(&process)?.settled().highs(index);
             Some(ProcessHighs { process, ends, ..ProcessHighs::default() })

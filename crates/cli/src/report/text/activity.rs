@@ -128,7 +128,7 @@ pub(super) fn processes(report: &Report, out: &mut impl Write) -> io::Result<()>
             known(counters.map(|counters| counters.allocations), count),
             known(process.vitals.max_rss_bytes, size),
             known(process.vitals.cpu_ns, time),
-            text::ending(info.exit),
+            report.recording.ending_of(process.id),
             report.shorten(&text::command_line(&info.command)),
         ]);
     }

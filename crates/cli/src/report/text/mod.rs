@@ -53,12 +53,15 @@ fn introduction(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", report.shorten(&text::command_line(&header.command)))?;
     let mut facts = vec![
         format!("ran {} on {}", units::time(recording.duration_ns()), hosts(report)),
-        text::ending(recording.exit()),
-        counted(recording.processes().len(), "process", "processes"),
-        counted(recording.threads().len(), "thread", "threads"),
+        recording.ending(),
+        counted(recording.process_count(), "process", "processes"),
+        counted(recording.thread_count(), "thread", "threads"),
     ];
     facts.extend(header.labels.iter().map(|(key, value)| format!("{key}={value}")));
     writeln!(out, "  {}", text::visible(&facts.join(", ")))?;
+    if let Some(limit) = recording.limit(report.scope) {
+        writeln!(out, "  memory limit: {limit}")?;
+    }
     if !report.scope.is_everything() {
         writeln!(out, "  scope: {}", text::visible(&scope_parts(report).join(", ")))?;
     }

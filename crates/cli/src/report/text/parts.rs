@@ -26,7 +26,7 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
         ..2 => String::new(),
         count => format!(", in {}", counted(count, "process", "processes")),
     };
-    let limit: Option<u64> = None;
+    let limit = report.recording.limit(report.scope).map(|limit| limit.bytes);
     let of_limit = limit.map_or_else(String::new, |limit| {
         format!(", {} of the limit of {}", percent(peak.bytes() as f64, limit as f64, 0), size(limit))
     });
