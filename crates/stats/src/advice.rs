@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::axis::Axis;
 use crate::group::Group;
+use crate::job::Shape;
+use crate::kills::{self, Floor};
 use crate::math::RunsNeeded;
 use crate::math::sample::Sample;
 use crate::metric::{self, Metric, Rounded, percent};
@@ -21,11 +23,15 @@ const LARGE_ERROR: f64 = 0.1;
 const ALL_TOUCHED: f64 = 0.8;
 
 pub(crate) struct Advice {
-    /// Whole MiB.
+    /// For each node, in whole MiB.
     pub(crate) memory_bytes: Option<u64>,
+    /// `None` for one task.
+    pub(crate) shape: Option<Shape>,
+    /// For each task.
     pub(crate) cpus: Option<u64>,
     pub(crate) time_s: Option<f64>,
-    /// False where a metric that it rests on drifts, or is extrapolated from a poor fit.
+    /// False where a metric that it rests on drifts or is extrapolated from a poor fit, or the memory is only a
+    /// lower bound.
     pub(crate) reliable: bool,
     /// What it rests on, and what it doesn't cover.
     pub(crate) notes: Vec<String>,
@@ -33,17 +39,93 @@ pub(crate) struct Advice {
 
 impl Advice {
     pub(crate) fn new(group: &Group, axis: Option<&Axis>, options: &Options) -> Option<Self> {
-        let series = |metric| group.series(metric).filter(|series| series.sample.len() >= RUNS_FOR_ADVICE);
-        let time = series(Metric::DurationS)?;
-        let memory = series(Metric::MaxRssBytes).or_else(|| series(Metric::PeakBytes));
         let target = axis.and_then(|axis| Some((axis, axis.target?)));
         let mut adviser = Adviser { group, options, target, notes: Vec::new() };
+        let all = || group.runs.iter().chain(&group.failed).copied();
+        let floor = Floor::of(all().filter(|run| adviser.is_no_larger(run)));
+        let mut advice = Self::from_runs(&mut adviser, floor.as_ref()).or_else(|| {
+            // Too few runs have finished, maybe because of the limit.
+            let largest = group.series(Metric::MaxMemoryBytes).filter(|_| target.is_none());
+            let bytes = largest.map(|series| whole_mib(series.sample.max() * (1.0 + options.margin.0)));
+            floor.as_ref()?;
+            Some(Self {
+                memory_bytes: bytes,
+                shape: None,
+                cpus: None,
+                time_s: None,
+                reliable: false,
+                notes: Vec::new(),
+            })
+        })?;
+        if let Some(floor) = floor {
+            advice.stay_above(&floor, options);
+        }
+        advice.notes.extend(kills::doubt(all()));
+        advice.take_shape(all());
+        Some(advice)
+    }
+
+    /// A run that was killed would have taken more, by an amount that nobody knows.
+    fn stay_above(&mut self, Floor { bytes, evidence }: &Floor, options: &Options) {
+        let least = whole_mib(least_above(*bytes, options));
+        if self.memory_bytes > Some(least) {
+            return self.notes.push(format!("{evidence}. The memory is above that."));
+        }
+        self.memory_bytes = Some(least);
+        self.reliable = false;
+        self.notes.push(format!(
+            "Unreliable, because {evidence}. The memory is that plus the margin, and may still be too little: record a run with it."
+        ));
+    }
+
+    fn take_shape<'a>(&mut self, runs: impl Iterator<Item = &'a Run>) {
+        let jobs: Vec<(&Run, Shape)> = runs.filter_map(|run| Some((run, run.shape()?))).collect();
+        let shapes = || jobs.iter().map(|(_, shape)| *shape);
+        let Some(shape) = shapes().max_by_key(|shape| (shape.tasks, shape.recorded)) else { return };
+        let largest_share = shapes().map(|shape| shape.largest_share).fold(0.0, f64::max);
+        self.shape = Some(Shape { largest_share, ..shape });
+        self.notes.push("The memory is for a node: the sum of its tasks' peaks, on the fullest one.".into());
+        if shapes().any(|other| other.tasks != shape.tasks) {
+            self.notes.push(
+                "The runs differ in their number of tasks. Add --group-by tasks for advice on each.".into(),
+            );
+        }
+        if shape.recorded < shape.tasks {
+            self.reliable = false;
+            self.notes.push(format!(
+                "Only {} of {} tasks were recorded, so add the memory of the others that share a node with them.",
+                shape.recorded, shape.tasks
+            ));
+        }
+        if jobs.iter().any(|(run, _)| !run.has_launch_id() && run.summary.header.sources.is_empty()) {
+            self.notes.push("Ranks without a launcher's job id were put together by their times.".into());
+        }
+    }
+
+    pub(crate) fn tasks(&self) -> u64 {
+        self.shape.map_or(1, |shape| shape.tasks)
+    }
+
+    /// What covers the largest task, in whole MiB.
+    pub(crate) fn task_memory_bytes(&self) -> Option<u64> {
+        let share = self.shape.map_or(1.0, |shape| shape.largest_share);
+        Some(whole_mib((self.memory_bytes? as f64 * share).floor()))
+    }
+
+    /// By the runs that count, if there are enough.
+    fn from_runs(adviser: &mut Adviser, floor: Option<&Floor>) -> Option<Self> {
+        let group = adviser.group;
+        let series = |metric| group.series(metric).filter(|series| series.sample.len() >= RUNS_FOR_ADVICE);
+        let time = series(Metric::DurationS)?;
+        let memory =
+            [Metric::MaxMemoryBytes, Metric::MaxRssBytes, Metric::PeakBytes].into_iter().find_map(series);
         adviser.state_basis(time)?;
-        let memory_bytes =
-            memory.and_then(|series| adviser.amount(series)).map(|bytes| (bytes / MIB).ceil() * MIB);
-        let time_s = adviser.amount(time).map(|seconds| (seconds * 1e3).ceil() / 1e3);
+        let least = floor.map_or(0.0, |floor| least_above(floor.bytes, adviser.options));
+        let memory_bytes = memory.and_then(|series| adviser.amount(series, least));
+        let time_s = adviser.amount(time, 0.0).map(|seconds| (seconds * 1e3).ceil() / 1e3);
         let busy = series(Metric::CpuEfficiency).map(|series| adviser.cover(&series.sample));
         if let Some((series, bytes)) = memory.zip(memory_bytes) {
+            adviser.state_measure(series);
             adviser.compare_with_heap(series.metric, bytes);
         }
         let used = [memory, series(Metric::CpuS), Some(time)].into_iter().flatten();
@@ -72,16 +154,23 @@ impl Advice {
             }
         }
         Some(Self {
-            memory_bytes: memory_bytes.map(|bytes| bytes.max(MIB) as u64),
+            memory_bytes: memory_bytes.map(whole_mib),
+            shape: None,
             cpus: busy.map(|busy| (busy - SPARE_CPU).ceil().max(1.0) as u64),
             time_s,
             reliable,
-            notes: adviser.notes,
+            notes: std::mem::take(&mut adviser.notes),
         })
     }
 
     /// To Slurm a limit of 0 means none, and it counts in whole minutes.
     pub(crate) fn sbatch_flags(&self) -> String {
+        let tasks = self.shape.map(|Shape { tasks, recorded, nodes, tasks_per_node, .. }| match nodes {
+            // Where the others ran is unknown.
+            _ if recorded < tasks => format!("--ntasks={tasks}"),
+            1 => format!("--nodes=1 --ntasks={tasks}"),
+            _ => format!("--nodes={nodes} --ntasks={tasks} --ntasks-per-node={tasks_per_node}"),
+        });
         let memory = self.memory_bytes.map(|bytes| format!("--mem={}M", bytes >> 20));
         let cpus = self.cpus.map(|cpus| format!("--cpus-per-task={cpus}"));
         let time = self.time_s.map(|seconds| {
@@ -89,8 +178,17 @@ impl Advice {
             let days = if minutes >= 1440 { format!("{}-", minutes / 1440) } else { String::new() };
             format!("--time={days}{:02}:{:02}:00", minutes / 60 % 24, minutes % 60)
         });
-        [memory, cpus, time].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        [tasks, memory, cpus, time].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
+}
+
+fn whole_mib(bytes: f64) -> u64 {
+    ((bytes / MIB).ceil().max(1.0) * MIB) as u64
+}
+
+/// With the margin, and above `bytes` even without one.
+fn least_above(bytes: f64, options: &Options) -> f64 {
+    (bytes * (1.0 + options.margin.0)).max(bytes + 1.0)
 }
 
 struct Adviser<'a> {
@@ -120,6 +218,23 @@ impl Adviser<'_> {
         Some(())
     }
 
+    /// Says what the memory rests on, unless that is every run's memory.
+    fn state_measure(&mut self, memory: &Series) {
+        self.notes.push(match memory.metric {
+            Metric::MaxMemoryBytes if memory.sample.len() == self.group.runs.len() => return,
+            Metric::MaxMemoryBytes => format!(
+                "The memory rests on the {} that measured it. The others have only resident sizes (RSS).",
+                words::count(memory.sample.len(), "run")
+            ),
+            Metric::MaxRssBytes => "The memory rests on resident sizes (RSS), in which a page counts for each process that shares it, so it may be far too high. Recordings of this release measure it without that.".into(),
+            _ => "Resident memory was not measured, so the memory covers only the heap.".into(),
+        });
+    }
+
+    fn is_no_larger(&self, run: &Run) -> bool {
+        self.target.is_none_or(|(axis, at)| axis.size(run).is_some_and(|size| size <= at))
+    }
+
     fn cover(&self, sample: &Sample) -> f64 {
         sample.covering(self.options.share.0).unwrap_or(sample.max())
     }
@@ -127,8 +242,8 @@ impl Adviser<'_> {
     /// What covers the share of runs, with or without the outliers.
     fn need(&self, series: &Series, with_outliers: bool) -> Option<f64> {
         let own = self.own_need(series, with_outliers)?;
-        let by_heap =
-            (series.metric == Metric::MaxRssBytes).then(|| self.resident_by_heap(series, with_outliers));
+        let is_resident = matches!(series.metric, Metric::MaxMemoryBytes | Metric::MaxRssBytes);
+        let by_heap = is_resident.then(|| self.resident_by_heap(series, with_outliers));
         Some(by_heap.flatten().map_or(own, |by_heap| by_heap.max(own)))
     }
 
@@ -138,13 +253,12 @@ impl Adviser<'_> {
         let heap = self.target.and(self.group.series(Metric::PeakBytes))?;
         let odd: BTreeSet<_> = resident.outliers().map(|judged| &judged.run.file).collect();
         let usual = heap.judged.iter().filter(|judged| !judged.is_odd && !odd.contains(&judged.run.file));
-        let mut runs: Vec<(f64, f64)> = usual
-            .filter_map(|judged| Some((judged.point.y, judged.run.value(Metric::MaxRssBytes)?)))
-            .collect();
+        let mut runs: Vec<(f64, f64)> =
+            usual.filter_map(|judged| Some((judged.point.y, judged.run.value(resident.metric)?))).collect();
         runs.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (least, most) = (runs.first()?, runs.last()?);
         let (allocated, touched) = (most.0 - least.0, (most.1 - least.1).max(0.0));
-        let is_all = touched + Metric::MaxRssBytes.resolution() >= ALL_TOUCHED * allocated;
+        let is_all = touched + resident.metric.resolution() >= ALL_TOUCHED * allocated;
         let share = if is_all { 1.0 } else { touched / allocated };
         let baseline = runs.iter().map(|(heap, resident)| resident - share * heap).reduce(f64::min)?;
         Some(share * self.own_need(heap, with_outliers)? + baseline * (1.0 + self.options.margin.0))
@@ -167,9 +281,12 @@ impl Adviser<'_> {
         Some(need * (1.0 + self.options.margin.0))
     }
 
-    fn amount(&mut self, series: &Series) -> Option<f64> {
+    fn amount(&mut self, series: &Series, least: f64) -> Option<f64> {
         let metric = series.metric;
         let amount = self.need(series, true)?;
+        if amount <= least {
+            return Some(least);
+        }
         let resource = if metric == Metric::DurationS { "time" } else { "memory" };
         if self.own_need(series, true).is_some_and(|own| 1.05 * own < amount) {
             self.notes.push(
@@ -181,11 +298,11 @@ impl Adviser<'_> {
             self.notes
                 .push(format!("The {resource} allows for the outliers. Without them, {usual} would do."));
         }
-        let no_larger =
-            |run: &Run| self.target.is_none_or(|(axis, at)| axis.size(run).is_some_and(|size| size <= at));
         for (runs, noun) in [(&self.group.runs, "run"), (&self.group.failed, "failed run")] {
-            let values =
-                runs.iter().filter(|run| no_larger(run)).filter_map(|run| Some((run, run.value(metric)?)));
+            let values = runs
+                .iter()
+                .filter(|run| self.is_no_larger(run))
+                .filter_map(|run| Some((run, run.value(metric)?)));
             let mut beyond: Vec<_> = values.filter(|&(_, value)| value > amount).collect();
             beyond.sort_by(|a, b| b.1.total_cmp(&a.1));
             if !beyond.is_empty() {
@@ -203,9 +320,9 @@ impl Adviser<'_> {
             Some(_) => Some(heap.prediction()?.value),
             None => Some(heap.sample.median()),
         });
-        if basis == Metric::PeakBytes {
-            self.notes.push("Resident memory was not measured, so the memory covers only the heap.".into());
-        } else if let Some(heap) = heap.filter(|&heap| heap > bytes) {
+        if basis != Metric::PeakBytes
+            && let Some(heap) = heap.filter(|&heap| heap > bytes)
+        {
             self.notes.push(format!(
                 "The program allocates {} but touches less. A limit on address space (ulimit -v) must allow for it all.",
                 basis.rounded(heap)

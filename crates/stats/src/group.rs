@@ -38,10 +38,23 @@ pub(crate) struct Outlier<'a> {
 
 impl<'a> Group<'a> {
     pub(crate) fn new(key: String, all: Vec<&'a Run>, axis: Option<&Axis>, options: &Options) -> Self {
-        let held = |run: &&Run| {
-            [Metric::CpuS, Metric::DurationS].iter().filter_map(|&m| run.value(m)).fold(0.0, f64::max)
+        let has_tasks = all.iter().any(|run| !run.tasks.is_empty());
+        let requested: Option<Vec<Run>> =
+            has_tasks.then(|| all.iter().map(|run| run.as_requested()).collect());
+        let mut group = Self::without_advice(key, all, axis, options);
+        group.advice = match &requested {
+            Some(runs) => Advice::new(
+                &Group::without_advice(String::new(), runs.iter().collect(), axis, options),
+                axis,
+                options,
+            ),
+            None => Advice::new(&group, axis, options),
         };
-        let cost_s = all.iter().map(held).sum();
+        group
+    }
+
+    fn without_advice(key: String, all: Vec<&'a Run>, axis: Option<&Axis>, options: &Options) -> Self {
+        let cost_s = all.iter().map(|run| run.cost_s()).sum();
         let count_all = select::is_about_exit(options);
         let (runs, failed): (Vec<&Run>, _) =
             all.into_iter().partition(|run| count_all || run.failure().is_none());
@@ -50,7 +63,6 @@ impl<'a> Group<'a> {
         let series: Vec<Series> = comparable.filter_map(|metric| Series::new(metric, &runs, axis)).collect();
         let outliers = outliers(&series);
         let mut group = Self { key, runs, failed, cost_s, series, outliers, advice: None, notes: Vec::new() };
-        group.advice = Advice::new(&group, axis, options);
         group.notes = group.notes(axis, options, &mismatch);
         group
     }

@@ -6,6 +6,8 @@ mod axis;
 mod comparison;
 mod group;
 mod grouping;
+mod job;
+mod kills;
 mod math;
 mod metric;
 mod options;

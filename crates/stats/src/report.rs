@@ -16,7 +16,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub fn new(runs: &'a Runs, options: &'a Options) -> Result<Self, Error> {
         options.check()?;
-        let chosen = select::select(&runs.all, options)?;
+        let chosen = select::select(runs.as_meant_by(options), options)?;
         for key in &options.group_by {
             select::require_field(&chosen, key, "--group-by")?;
         }

@@ -7,13 +7,20 @@ use heaplapse_analysis::diff::{Coverage, Mismatch, Sides};
 use heaplapse_analysis::{Figures, Recording, text, units};
 use heaplapse_format::{Exit, Labels, Summary};
 
+use crate::job::{self, Task};
+use crate::kills::OutOfMemory;
 use crate::metric::{self, Metric};
-use crate::{Error, words};
+use crate::{Error, Options, words};
 
+#[derive(Clone)]
 pub(crate) struct Run {
     pub(crate) file: PathBuf,
     pub(crate) summary: Summary,
     figures: Figures,
+    pub(crate) max_memory_bytes: Option<u64>,
+    pub(crate) out_of_memory: Option<OutOfMemory>,
+    /// None unless there are several.
+    pub(crate) tasks: Vec<Task>,
     stated: Coverage,
     /// It takes reading the whole file.
     found: OnceLock<Coverage>,
@@ -29,7 +36,20 @@ pub(crate) fn mismatch(old: &[&Run], new: &[&Run]) -> Mismatch {
 
 impl Run {
     pub(crate) fn new(file: PathBuf, summary: Summary, stated: Coverage) -> Self {
-        Self { file, figures: (&summary).into(), summary, stated, found: OnceLock::new() }
+        Self {
+            file,
+            figures: (&summary).into(),
+            summary,
+            max_memory_bytes: None,
+            out_of_memory: None,
+            tasks: Vec::new(),
+            stated,
+            found: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn with_summary(&self, summary: Summary) -> Self {
+        Self { figures: (&summary).into(), summary, ..self.clone() }
     }
 
     fn coverage(&self, is_in_doubt: bool) -> &Coverage {
@@ -43,7 +63,19 @@ impl Run {
     }
 
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
-        metric.value(&self.figures)
+        match metric {
+            Metric::MaxMemoryBytes => self.max_memory_bytes.map(|bytes| bytes as f64),
+            _ => metric.value(&self.figures),
+        }
+    }
+
+    /// Seconds of one core. A run holds a core for each task, even while it waits.
+    pub(crate) fn cost_s(&self) -> f64 {
+        let of_tasks = self.tasks.iter().map(|task| units::seconds(task.cost_ns())).sum();
+        [Metric::CpuS, Metric::DurationS]
+            .iter()
+            .filter_map(|&metric| self.value(metric))
+            .fold(of_tasks, f64::max)
     }
 
     pub(crate) fn name(&self) -> String {
@@ -96,6 +128,11 @@ impl Run {
 
     /// Why this run is no measure of the whole job, if it isn't.
     pub(crate) fn failure(&self) -> Option<String> {
+        let cause = self.out_of_memory.map(|kill| format!(", {}", kill.in_words()));
+        Some(self.bad_ending()? + &cause.unwrap_or_default())
+    }
+
+    fn bad_ending(&self) -> Option<String> {
         match self.summary.exit {
             _ if !self.summary.complete => Some("the recording was cut short".into()),
             _ if !self.summary.is_whole() => Some("a part of the recording is missing".into()),
@@ -126,7 +163,10 @@ pub(crate) fn number(text: &str) -> Option<f64> {
 
 /// The summaries of some recordings, oldest first.
 pub struct Runs {
+    /// One for each file.
     pub(crate) all: Vec<Run>,
+    /// The same with the tasks of each job joined, if there are any.
+    joined: Option<Vec<Run>>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -144,8 +184,15 @@ impl Runs {
                             file.display()
                         ));
                     }
+                    let has_ranks = summary.process_labels.contains_key("rank");
                     let summary = Summary { process_labels: Labels::new(), ..summary };
-                    all.push(Run::new(file, summary, Coverage::stated(&extras)));
+                    let mut run = Run::new(file, summary, Coverage::stated(&extras));
+                    run.max_memory_bytes = extras.max_memory_bytes();
+                    run.out_of_memory = OutOfMemory::of(&run.summary, &extras);
+                    if has_ranks {
+                        run.tasks = run.tasks_of_merge().unwrap_or_default();
+                    }
+                    all.push(run);
                 }
                 Err(error) => warnings.push(format!("{} was skipped: {error}", file.display())),
             }
@@ -153,8 +200,20 @@ impl Runs {
         if all.is_empty() {
             return Err(Error(format!("found no recording to read; {}", words::list(warnings, 1))));
         }
+        Ok(Self::new(all, warnings))
+    }
+
+    pub(crate) fn new(mut all: Vec<Run>, warnings: Vec<String>) -> Self {
         all.sort_by_key(Run::start_ns);
-        Ok(Self { all, warnings })
+        Self { joined: job::join_tasks(&all), all, warnings }
+    }
+
+    /// Whole jobs, unless the options are about single tasks.
+    pub(crate) fn as_meant_by(&self, options: &Options) -> &[Run] {
+        match &self.joined {
+            Some(jobs) if !job::tells_tasks_apart(options, &self.all, jobs) => jobs,
+            _ => &self.all,
+        }
     }
 
     /// What was skipped or read only in part, and why.

@@ -16,7 +16,7 @@ use crate::{Error, words};
 /// A `--where`, such as `host=node3`, `exit!=0` or `input_bytes>=1G`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
-    key: String,
+    pub(crate) key: String,
     operator: &'static str,
     value: String,
 }

@@ -247,7 +247,7 @@ metrics! {
         title: "Peak memory",
         heading: "Memory",
         phrase: "memory",
-        listings: &[Diff],
+        listings: &[Diff, Stats],
         resolution: 2_097_152.0,
         least_excess: 8 << 20,
         source: field!(max_memory_bytes),

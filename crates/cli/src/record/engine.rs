@@ -3,12 +3,14 @@
 use heaplapse_format::Labels;
 
 /// Each label with the variables that may hold it. The first that is set wins.
-const SOURCES: [(&str, &[&str]); 7] = [
+const SOURCES: [(&str, &[&str]); 9] = [
     ("job", &["SLURM_JOB_ID", "SLURM_JOBID"]),
     ("array_job", &["SLURM_ARRAY_JOB_ID"]),
     ("array_index", &["SLURM_ARRAY_TASK_ID"]),
     ("step", &["SLURM_STEP_ID", "SLURM_STEPID"]),
     ("rank", &["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID"]),
+    ("tasks", &["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]),
+    ("mpi_job", &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PALS_APID", "PMI_JOBID", "PMI_KVSNAME"]),
     ("application", &["SPARK_APPLICATION_ID"]),
     ("executor", &["SPARK_EXECUTOR_ID"]),
 ];
@@ -25,8 +27,10 @@ fn labels_from(variable: impl Fn(&str) -> Option<String>) -> Labels {
         .collect();
     // SLURM_PROCID comes last: under mpirun it numbers MPI's daemons, and in a batch script it is always 0.
     if labels.contains_key("step") {
-        if let Some(task) = value("SLURM_PROCID") {
-            labels.entry("rank".into()).or_insert(task);
+        for (label, name) in [("rank", "SLURM_PROCID"), ("tasks", "SLURM_STEP_NUM_TASKS")] {
+            if let Some(value) = value(name) {
+                labels.entry(label.into()).or_insert(value);
+            }
         }
     } else if labels.contains_key("job") && value("ENVIRONMENT").as_deref() == Some("BATCH") {
         labels.insert("step".into(), "batch".into());
@@ -56,6 +60,14 @@ mod tests {
         assert_eq!(
             labels_of("SLURM_JOB_ID=8 SLURM_ARRAY_TASK_ID=2 SLURM_PROCID=0 ENVIRONMENT=BATCH"),
             "array_index=2 job=8 step=batch"
+        );
+    }
+
+    #[test]
+    fn a_launcher_names_its_job_and_its_size() {
+        assert_eq!(
+            labels_of("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 PMIX_NAMESPACE=prterun-a-7@1"),
+            "mpi_job=prterun-a-7@1 rank=1 tasks=4"
         );
     }
 

@@ -38,6 +38,9 @@ impl Report<'_> {
         let advice = group.advice.as_ref().map(|advice| {
             json!({
                 "memory_bytes": advice.memory_bytes,
+                "task_memory_bytes": advice.task_memory_bytes(),
+                "tasks": advice.tasks(),
+                "nodes": advice.shape.map_or(1, |shape| shape.nodes),
                 "cpus": advice.cpus,
                 "time_s": advice.time_s,
                 "sbatch": advice.sbatch_flags(),

@@ -67,9 +67,21 @@ impl<'a> Group<'a> {
     /// What to ask for, as (resource, amount).
     fn requests(&self) -> Vec<(&'static str, String)> {
         let Some(advice) = &self.advice else { return Vec::new() };
-        let memory = advice.memory_bytes.map(|bytes| Unit::Bytes.rounded(bytes as f64));
+        let size = |bytes: u64| Unit::Bytes.rounded(bytes as f64);
+        let (mut memory, mut cpus) =
+            (advice.memory_bytes.map(size), advice.cpus.map(|cpus| cpus.to_string()));
+        let mut all = Vec::new();
+        if let Some(shape) = advice.shape {
+            all.push((
+                "Tasks",
+                Some(format!("{} on {}", shape.tasks, words::count(shape.nodes as usize, "node"))),
+            ));
+            let of_task = advice.task_memory_bytes().map(size);
+            memory = memory.zip(of_task).map(|(node, task)| format!("{node} a node, or {task} a task"));
+            cpus = cpus.map(|cpus| cpus + " a task");
+        }
         let time = advice.time_s.map(|seconds| Unit::Seconds.rounded(seconds));
-        let all = [("Memory", memory), ("CPUs", advice.cpus.map(|cpus| cpus.to_string())), ("Time", time)];
+        all.extend([("Memory", memory), ("CPUs", cpus), ("Time", time)]);
         all.into_iter()
             .map(|(name, amount)| (name, amount.unwrap_or_else(|| "not available".into())))
             .collect()
@@ -93,7 +105,7 @@ impl<'a> Group<'a> {
             runs,
             failed,
             median(Metric::DurationS),
-            median(Metric::MaxRssBytes),
+            median(self.series(Metric::MaxMemoryBytes).map_or(Metric::MaxRssBytes, |series| series.metric)),
         ]
     }
 }

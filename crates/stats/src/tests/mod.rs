@@ -1,5 +1,6 @@
 //! Reports and comparisons of made-up runs, checked through their outputs.
 
+mod advice;
 mod comparison;
 mod outputs;
 mod report;
@@ -41,7 +42,7 @@ fn runs(count: u64, adjust: impl Fn(u64, &mut Summary)) -> Runs {
         adjust(index, &mut summary);
         Run::new(format!("{index}.lapse").into(), summary, Default::default())
     };
-    Runs { all: (0..count).map(run).collect(), warnings: Vec::new() }
+    Runs::new((0..count).map(run).collect(), Vec::new())
 }
 
 fn label(summary: &mut Summary, key: &str, value: impl ToString) {
