@@ -18,7 +18,7 @@ use crate::heap::shadow::{FLAT_BYTES, Located, Sparse, WINDOW_BYTES};
 use crate::journal::Journal;
 use crate::process::LOCAL;
 
-const PAGE_BYTES: usize = 1 << PAGE_BITS;
+pub(super) const PAGE_BYTES: usize = 1 << PAGE_BITS;
 /// No two blocks of `malloc` that can hold a pool share this many aligned bytes.
 const GRANULE: usize = 16;
 const WORD_BYTES: usize = GRANULE * u64::BITS as usize;
@@ -42,15 +42,12 @@ impl Settled {
         Self(Sparse::new())
     }
 
-    /// `false` proves nothing.
-    #[inline(always)]
-    pub(super) fn holds_quickly(&self, address: usize) -> bool {
-        // SAFETY: an element of a `Sparse` is permanent, and valid as zeros.
-        self.0.by_shortcut(address).is_some_and(|page| unsafe { page.as_ref() }.holds(address))
+    pub(super) fn holds(&self, address: usize) -> bool {
+        self.page(address).is_some_and(|page| page.holds(address))
     }
 
     fn page(&self, address: usize) -> Option<&'static Page> {
-        // SAFETY: as above.
+        // SAFETY: an element of a `Sparse` is permanent, and valid as zeros.
         self.0.by_tree(address).map(|page| unsafe { page.as_ref() })
     }
 
@@ -102,9 +99,10 @@ impl Page {
     }
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Backing {
-    IsUncounted,
+    WasSettled,
+    IsNewlySettled,
     /// The program announces what `malloc`, or a patched allocator, has counted already.
     IsTheBlock,
 }
@@ -141,8 +139,8 @@ fn settle_by_search(
     journal: &mut Journal,
 ) -> Option<Backing> {
     let settled = &LOCAL.shadow.pools.settled;
-    if settled.page(address).is_some_and(|page| page.holds(address)) {
-        return Some(Backing::IsUncounted);
+    if settled.holds(address) {
+        return Some(Backing::WasSettled);
     }
     let whole = address & !(PAGE_BYTES - 1)..(address | (PAGE_BYTES - 1)) + 1;
     let pool = match search(address, size, whole.start) {
@@ -175,7 +173,7 @@ fn settle_by_search(
             journal.open(Slot::Mapping(Mapping::pool_at(sequence, page_start)))?;
         }
     }
-    Some(Backing::IsUncounted)
+    Some(Backing::IsNewlySettled)
 }
 
 enum Search {

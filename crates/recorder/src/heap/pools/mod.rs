@@ -11,27 +11,34 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use heaplapse_shm::layout::tables::Tables;
 
-use self::backing::{Backing, Settled};
-use super::Counts;
-use super::shadow::{Block, EntryId, Held, Paged, Taken};
+use self::backing::{Backing, PAGE_BYTES, Settled};
+use super::counts::{Attempt, Counts};
+use super::shadow::{Block, Held, Paged, Taken};
 use crate::arch::{ADDRESS_BITS, Caller, PAGE};
 use crate::journal::Journal;
-use crate::lane::{self, Work};
+use crate::lane::{self, Entered, Work};
 use crate::process::LOCAL;
-use crate::threads;
 
 const END_OF_MEMORY: usize = 1 << ADDRESS_BITS;
 
 #[repr(C)]
 pub(super) struct Pools {
     is_used: AtomicBool,
+    /// The program has announced a block that was live, or freed one that was not. If two threads did so at once, both
+    /// would count one free. So from then on a free takes a locked instruction, which costs as much as all the rest.
+    is_careless: AtomicBool,
     blocks: Paged,
     settled: Settled,
 }
 
 impl Pools {
     pub(super) const fn new() -> Self {
-        Self { is_used: AtomicBool::new(false), blocks: Paged::new(), settled: Settled::new() }
+        Self {
+            is_used: AtomicBool::new(false),
+            is_careless: AtomicBool::new(false),
+            blocks: Paged::new(),
+            settled: Settled::new(),
+        }
     }
 
     pub(super) fn publish(&self, tables: &Tables) {
@@ -42,21 +49,28 @@ impl Pools {
 /// Counts a block. One that was announced at the same address before is counted as freed.
 #[inline(always)]
 pub(crate) fn allocated(address: usize, size: usize, caller: Caller) {
-    if size < END_OF_MEMORY
-        && LOCAL.shadow.pools.settled.holds_quickly(address)
-        && let Some(vacancy) = LOCAL.shadow.pools.blocks.vacancy_quickly(address, size)
+    if let Some(vacancy) = LOCAL.shadow.pools.blocks.vacancy_quickly(address, size)
         && let Some(mut entered) = lane::try_enter_for(caller)
         && let Some(site) = entered.stacks.known_site(caller)
     {
-        let work = &mut *entered;
-        return work
-            .heap
-            .allocated_by(site, address, size, &mut work.journal, |block| Some(vacancy.fill(block)));
+        // It leaves large sizes to the slow way, and so all that are impossible.
+        match entered.heap.try_allocated(site, address, size, |block| Some(vacancy.fill(block))) {
+            Attempt::Counted => return,
+            Attempt::Risen => return rise(entered),
+            Attempt::Failed => {}
+        }
     }
     allocated_slowly(address, size, caller.pc, caller.sp, caller.bp);
 }
 
+#[inline(never)]
+fn rise(mut entered: Entered) {
+    let Work { heap, journal, .. } = &mut *entered;
+    heap.rise(journal);
+}
+
 /// Takes the caller in pieces, which keeps it in registers on the fast path.
+#[cold]
 #[inline(never)]
 fn allocated_slowly(address: usize, size: usize, pc: usize, sp: usize, bp: usize) -> Option<()> {
     if address == 0 || address.checked_add(size)? >= END_OF_MEMORY {
@@ -65,57 +79,70 @@ fn allocated_slowly(address: usize, size: usize, pc: usize, sp: usize, bp: usize
     let caller = Caller { pc, sp, bp };
     let mut entered = lane::enter_for(caller)?;
     let Work { heap, stacks, journal, .. } = &mut *entered;
-    if backing::settle(address, size, heap, journal)? == Backing::IsTheBlock {
-        return None;
-    }
-    if !LOCAL.shadow.pools.is_used.load(Relaxed) {
-        LOCAL.shadow.pools.is_used.store(true, Relaxed);
-    }
+    let pools = &LOCAL.shadow.pools;
+    let vacancy = pools.blocks.vacancy_quickly(address, size).or_else(|| {
+        let backing =
+            backing::settle(address, size, heap, journal).filter(|&found| found != Backing::IsTheBlock)?;
+        set(&pools.is_used);
+        let (vacancy, is_new_sheet) = pools.blocks.vacate(address, size, &mut |start, held| {
+            set(&pools.is_careless);
+            count_free(start, &held, heap, journal);
+        })?;
+        if is_new_sheet || backing == Backing::IsNewlySettled {
+            pools.blocks.mark_vacant(address & !(PAGE_BYTES - 1), |address| pools.settled.holds(address));
+        }
+        Some(vacancy)
+    })?;
     let site = stacks.site(caller, journal)?;
-    let vacancy = LOCAL
-        .shadow
-        .pools
-        .blocks
-        .vacate(address, size, &mut |start, held| count_free(start, &held, heap, journal))?;
     heap.allocated_by(site, address, size, journal, |block| Some(vacancy.fill(block)));
     Some(())
+}
+
+/// Every call reads the line, so it is written only once.
+fn set(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
+    }
 }
 
 /// Counts the free of a block, if it was counted.
 #[inline(always)]
 pub(crate) fn freed(address: usize) {
-    let Some(held) = LOCAL.shadow.pools.blocks.held(address) else { return };
-    let Some(mut entered) = lane::try_enter() else { return freed_slowly(address) };
-    let Work { heap, journal, .. } = &mut *entered;
-    if held.take() {
-        let block = if threads::is_alone() { held.found.block } else { plausible(held.found.block) };
-        if !heap.try_freed(block, address) {
-            count_taken(address, held.found.id(), block, heap, journal);
+    let pools = &LOCAL.shadow.pools;
+    if let Some(held) = pools.blocks.held_quickly(address)
+        && !pools.is_careless.load(Relaxed)
+        && let Some(mut entered) = lane::try_enter()
+        && entered.heap.try_freed_own(held.found.block, address)
+    {
+        return held.remove();
+    }
+    freed_slowly(address);
+}
+
+#[inline(never)]
+fn freed_slowly(address: usize) {
+    let pools = &LOCAL.shadow.pools;
+    // A forked child may start afresh on the way into its lane, so the block is looked for only then.
+    if pools.blocks.has_page(address)
+        && let Some(mut entered) = lane::enter()
+    {
+        let Work { heap, journal, .. } = &mut *entered;
+        match pools.blocks.held(address) {
+            Some(held) if !pools.is_careless.load(Relaxed) && heap.try_freed(held.found.block, address) => {
+                held.remove()
+            }
+            Some(held) => count_free(address, &held, heap, journal),
+            None => set(&pools.is_careless),
         }
     }
 }
 
-/// A forked child may start afresh on the way into its lane, so the block is looked for anew.
-#[cold]
-#[inline(never)]
-fn freed_slowly(address: usize) {
-    if let Some(mut entered) = lane::enter()
-        && let Some(held) = LOCAL.shadow.pools.blocks.held(address)
-    {
-        let Work { heap, journal, .. } = &mut *entered;
-        count_free(address, &held, heap, journal);
-    }
-}
-
 fn count_free(address: usize, held: &Held, heap: &mut Counts, journal: &mut Journal) {
-    if held.take() {
-        count_taken(address, held.found.id(), plausible(held.found.block), heap, journal);
+    if let Some(taken) = LOCAL.shadow.taken(&held.found)
+        && held.take()
+    {
+        heap.freed(Taken { block: plausible(taken.block), ..taken }, address, journal);
     }
-}
-
-#[inline(never)]
-fn count_taken(address: usize, entry: EntryId, block: Block, heap: &mut Counts, journal: &mut Journal) {
-    heap.freed(Taken { block, born_ns: LOCAL.shadow.births.time_ns(entry) }, address, journal);
 }
 
 /// A large block's size has entries of its own, which wrong calls on two threads at once can tear. The
@@ -139,6 +166,7 @@ pub(super) fn released(range: Range<usize>, heap: &mut Counts, journal: &mut Jou
         .pools
         .blocks
         .each_in(range.clone(), &mut |start, held| count_free(start, &held, heap, journal));
+    LOCAL.shadow.pools.blocks.unmark(range.clone());
     LOCAL.shadow.pools.settled.forget(range);
 }
 
