@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn assert_usual_calls_are_exact(report: &Report, how: &str) {
+pub(super) fn assert_usual_calls_are_exact(report: &Report, how: &str) {
     assert_eq!(counts(report, "tiny"), [1000, 500, 2500], "{how}");
     assert_eq!(counts(report, "usual"), [9, 9, 0], "{how}");
     assert_eq!(report.site("usual", "allocated_bytes"), (5 << 20) + 382, "{how}");

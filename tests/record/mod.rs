@@ -8,6 +8,7 @@ mod hard_programs;
 mod input;
 mod io;
 mod last;
+mod linked_in;
 mod lookups;
 mod measures;
 mod memory;

@@ -21,6 +21,7 @@ struct Setup<'a> {
 fn assert_exact(setup: &Setup) {
     let folder = Folder::new();
     build(&folder, "layered.c", "-shared -fPIC");
+    folder.write("toy-allocator.c", source("toy-allocator.c"));
     build(&folder, "stress.c", &format!("-Wl,-z,now ./layered {}", setup.program_flags));
     let mut plugins = String::new();
     let usual = [("stress-plugin.c", ""), ("stress-plugin.c", "-fno-omit-frame-pointer")];
@@ -64,7 +65,11 @@ fn assert_tallies(tallies: &str, report: &Report, seed: u32) {
         assert_eq!(sums, [blocks, blocks, bytes], "{name}, seed {seed}");
     }
     assert!(report.site("by_malloc", "allocations") > 1000 && report.rows("processes").len() > 5);
-    assert_eq!([report.warnings("limit"), report.warnings("damaged")].concat(), [""; 0], "seed {seed}");
+    assert_eq!(
+        ["limit", "damaged", "allocator"].map(|kind| report.warnings(kind)).concat(),
+        [""; 0],
+        "seed {seed}"
+    );
 }
 
 fn assert_exact_with(library: &str) {
@@ -102,4 +107,25 @@ fn mimalloc() {
 #[ignore = "needs tcmalloc"]
 fn tcmalloc() {
     assert_exact_with("libtcmalloc_minimal.so.4");
+}
+
+#[test]
+fn an_allocator_in_the_program_and_in_plugins() {
+    let plugins = &[("toy-allocator.c", "-Wl,-Bsymbolic"), ("toy-allocator.c", "-O0")];
+    assert_exact(&Setup {
+        program_flags: "-DWITH_GLIBC_MALLOC toy-allocator.c",
+        plugins,
+        ..Setup::default()
+    });
+}
+
+#[test]
+#[ignore = "needs jemalloc, tcmalloc and mimalloc's sources"]
+fn real_allocators_in_the_program_and_in_plugins() {
+    // A real one may not be unloaded while threads that have used it run.
+    let mimalloc = format!("-Wl,-z,nodelete,-Bsymbolic {}", super::linked_in::mimalloc("v3"));
+    let plugins = &[("stress-plugin.c", &*mimalloc), ("toy-allocator.c", "")];
+    for allocator in ["-l:libjemalloc_pic.a -lm", "-l:libtcmalloc_minimal.a -lstdc++ -lm"] {
+        assert_exact(&Setup { program_flags: allocator, plugins, ..Setup::default() });
+    }
 }

@@ -83,10 +83,10 @@ fn a_sanitized_program() {
 
 #[test]
 #[ignore = "needs jemalloc"]
-fn an_allocator_that_is_linked_in() {
+fn an_allocator_that_is_linked_in_and_stripped() {
     let folder = Folder::new();
-    build(&folder, "unseen.c", "-l:libjemalloc_pic.a -lm");
-    assert_warns(&folder, &["./unseen", "stacks"], "allocator", "dynamically");
+    build(&folder, "unseen.c", "-s -l:libjemalloc_pic.a -lm");
+    assert_warns(&folder, &["./unseen", "stacks"], "allocator", "--debug-dir");
 }
 
 #[test]

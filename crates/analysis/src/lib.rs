@@ -32,6 +32,7 @@ pub use naming::folding::Folding;
 pub use naming::frames::Frame;
 pub use naming::short_name::{after_namespace, short_name};
 pub use queries::activity::{Activity, EndpointActivity, ProcessActivity, Vitals};
+pub use queries::allocators::Allocator;
 pub use queries::coarse::Coarse;
 pub use queries::functions::Function;
 pub use queries::groups::Group;

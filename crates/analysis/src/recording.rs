@@ -5,13 +5,14 @@ use std::path::Path;
 use heaplapse_format::extras::{Boundaries, Extras, Kind, Language, ModuleLanguage};
 use heaplapse_format::index::{Fact, Store};
 use heaplapse_format::{
-    Endpoint, Exit, Header, Labels, Location, Module, ModuleId, ProcessEnd, ProcessId, Record, Result, Stack,
-    Symbol, ThreadId, Warning, WarningKind,
+    Endpoint, Exit, Header, Labels, Location, LocationId, Module, ModuleId, ProcessEnd, ProcessId, Record,
+    Result, Stack, Symbol, ThreadId, Warning, WarningKind,
 };
 
 use crate::Mark;
 use crate::engine::coarse::Stretches;
 use crate::memos::Memos;
+use crate::queries::allocators::AllocatorFrames;
 
 /// One program image. Its [`ProcessId`] is its place in [`Recording::processes`].
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +70,7 @@ pub(crate) struct Defined {
     pub(crate) names: Vec<Vec<Symbol>>,
     /// Stack `n` is at `n - 1`.
     pub(crate) stacks: Vec<Stack>,
+    pub(crate) allocators: AllocatorFrames,
     boundaries: Boundaries,
     pub(crate) stretches: Stretches,
     pub(crate) marks: Vec<Mark>,
@@ -79,11 +81,19 @@ impl Defined {
         match record {
             Record::Module(module) => self.modules.push(module),
             Record::Location(location) => {
+                self.allocators.add_location(
+                    LocationId(self.locations.len() as u32),
+                    location,
+                    &self.modules,
+                );
                 self.locations.push(location);
                 self.names.push(Vec::new());
             }
             Record::Names(names) => self.names[names.location.index()] = names.symbols,
-            Record::Stack(stack) => self.stacks.push(stack),
+            Record::Stack(stack) => {
+                let stack = self.allocators.take_off(stack, &self.stacks);
+                self.stacks.push(stack);
+            }
             Record::Process(process) => self.processes.push(ProcessInfo {
                 pid: process.pid,
                 parent: process.parent,

@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::ids::Pid;
 use crate::inbox::question::Asked;
 use crate::inbox::{self, Inbox};
+use crate::linked_in;
 use crate::marks::Marks;
 use crate::options::Options;
 use crate::output::Sink;
@@ -131,6 +132,7 @@ impl Collector {
         if options.leaks {
             collector.sink.records.add_extra(LostInAll::new(Sum(0), Sum(0), Max(false)));
         }
+        linked_in::state(false, false, &mut collector.sink.records);
         if program.obstacle.is_some() {
             collector.with_tree(Tree::begin_first_unseen);
         }
@@ -199,6 +201,9 @@ impl Collector {
         match asked.note() {
             Some(Note::LastScan {}) => {
                 self.with_tree(|tree, context| tree.scan(Some(asked.pid), true, context))
+            }
+            Some(Note::FindAllocators { .. } | Note::Patched { .. }) => {
+                self.with_tree(|tree, context| linked_in::answer(&asked, tree, context));
             }
             _ => {}
         }

@@ -9,6 +9,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `collector` | The steps of a recording: news, an interval's end, a flush, the finish |
+//! | `linked_in` | The answer to a recorder that asks for a module's allocators |
 //! | `inbox` | The socket on which processes announce themselves |
 //! | `marks` | Marks that wait for their interval's end, and the socket of `heaplapse mark` |
 //! | `tree` | Which images exist, whose children they are, and how they ended |
@@ -28,6 +29,7 @@ mod ids;
 mod image;
 mod inbox;
 mod limits;
+mod linked_in;
 mod marks;
 mod memory;
 mod options;
@@ -51,5 +53,6 @@ pub use self::inbox::Inbox;
 pub use self::marks::{MarkError, send_mark};
 pub use self::options::{Options, Python};
 pub use self::output::symbolize::give_up_if_naming;
+pub use self::probes::allocators::move_entry;
 pub use self::probes::procfs::name_of;
 pub use self::secrets::Arguments;

@@ -31,6 +31,8 @@ pub struct Options {
     pub lifetimes: bool,
     /// Whether processes are scanned for lost blocks.
     pub leaks: bool,
+    /// Whether the functions of linked-in allocators are patched, to count their blocks.
+    pub patch: bool,
     pub labels: Labels,
     pub debug_dirs: Vec<PathBuf>,
 }
@@ -80,6 +82,7 @@ impl Default for Options {
             python_depth: Self::MAX_PYTHON_DEPTH,
             lifetimes: false,
             leaks: false,
+            patch: true,
             labels: Labels::new(),
             debug_dirs: Vec::new(),
         }

@@ -10,9 +10,8 @@ use heaplapse_shm::layout::flag;
 use heaplapse_shm::note::MAX_FRAMES;
 use heaplapse_text::{self as text, units};
 
+use crate::linked_in::OTHER_WAYS;
 use crate::probes::perf_map::{self, Fault};
-
-const LINKING_ADVICE: &str = "Link the allocator dynamically, or build with the system allocator (in Rust, without #[global_allocator])";
 
 fn program(command: &[String]) -> String {
     text::shorten(command.first().map_or("the program", |program| text::file_name(program)), 60).into_owned()
@@ -145,6 +144,24 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "{name} opened a library with dlmopen, which gives it a C library of its own. What it allocates or maps is not counted. Open it with dlopen"
             ),
         )),
+        flag::ALLOCATORS_UNSEARCHED => Some((
+            Kind::Allocator,
+            format!(
+                "{name} loaded a module that may have an allocator linked in, but could not ask for it to be searched, from inside a sandbox or for lack of descriptors. What such an allocator serves shows only as mapped and resident memory"
+            ),
+        )),
+        flag::DESTRUCTION_UNSEEN => Some((
+            Kind::Allocator,
+            format!(
+                "{name} destroyed a heap or an arena whose blocks could not be listed, so they show as leaked. Link mimalloc with -Wl,--undefined=mi_heap_visit_blocks, or use jemalloc 5.1 or later"
+            ),
+        )),
+        flag::FREES_UNSEEN => Some((
+            Kind::Allocator,
+            format!(
+                "{name} frees some blocks of a linked-in allocator without calling its functions, so those show as leaked, and the peak is too high. If the allocator is compiled with -flto, compile it without"
+            ),
+        )),
         flag::PLUGIN_UNSEEN => Some((
             Kind::Allocator,
             format!(
@@ -174,7 +191,7 @@ pub(crate) fn cut_python_stacks() -> Warning {
 
 pub(crate) fn own_malloc(command: &[String]) -> Warning {
     let message = format!(
-        "{} has a malloc of its own, so its heap shows only as mapped and resident memory. {LINKING_ADVICE}",
+        "{} has a malloc of its own, so its heap shows only as mapped and resident memory. {OTHER_WAYS}",
         program(command)
     );
     Warning::new(Kind::Allocator, message)
@@ -182,8 +199,16 @@ pub(crate) fn own_malloc(command: &[String]) -> Warning {
 
 pub(crate) fn linked_in(command: &[String], allocator: &str) -> Warning {
     let message = format!(
-        "{} has {allocator} linked in, and what that serves shows only as mapped and resident memory. {LINKING_ADVICE}",
+        "{} has {allocator} linked in, and what that serves shows only as mapped and resident memory. {OTHER_WAYS}",
         program(command)
+    );
+    Warning::new(Kind::Allocator, message)
+}
+
+pub(crate) fn stripped(module: &str, allocator: &str) -> Warning {
+    let message = format!(
+        "{module} has {allocator} linked in but is stripped, so what that serves shows only as mapped and resident memory. Record a build with symbols, or give --debug-dir a folder with its debug file. {}",
+        OTHER_WAYS.replacen("Link", "Or link", 1)
     );
     Warning::new(Kind::Allocator, message)
 }

@@ -21,19 +21,23 @@ impl Export<'_> {
             return Err(Error::NotSeen("mapped memory"));
         }
         let mut tree = CallTree::new(self.recording, TreeDetail::Function);
-        let mut weights: FxHashMap<Option<usize>, i128> = FxHashMap::default();
+        let mut weights: FxHashMap<(Option<usize>, Option<&str>), i128> = FxHashMap::default();
         for site in &usage.sites {
             let weight = metric.amount(&usage.site_figures(site)).unwrap_or(0);
             if weight != 0 {
-                *weights.entry(tree.add(site.stack)).or_default() += weight;
+                *weights
+                    .entry((tree.add(site.stack), self.recording.allocator_of(site.stack)))
+                    .or_default() += weight;
             }
         }
         let mut weights: Vec<_> = weights.into_iter().filter(|(_, weight)| *weight > 0).collect();
         weights.sort_unstable_by_key(|&(node, weight)| (Reverse(weight), node));
         let names: Vec<_> = tree.frames().iter().map(|frame| frame_name(&frame.name())).collect();
-        for &(node, weight) in &weights {
+        for &((node, allocator), weight) in &weights {
             let mut path: Vec<_> = tree.path(node).map(|frame| names[frame].as_str()).collect();
             path.reverse();
+            let allocator = allocator.map(|name| frame_name(&format!("[{name}]")));
+            path.extend(allocator.as_deref());
             writeln!(out, "{} {weight}", if path.is_empty() { NO_STACK.into() } else { path.join(";") })?;
         }
         Ok(!weights.is_empty())

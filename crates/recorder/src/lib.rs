@@ -27,6 +27,7 @@ mod lane;
 mod leaks;
 mod link;
 mod memory;
+mod patch;
 mod process;
 mod python;
 mod ranges;

@@ -203,7 +203,8 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
         let _ = link.map(|link| link.send(&[unseen], &[]));
         return None;
     };
-    header.flags.fetch_or(config.flags, Relaxed);
+    // Its own `malloc` may yet be patched.
+    header.flags.fetch_or(config.flags & !flag::OWN_MALLOC, Relaxed);
     let has_older_blocks = parent_image != 0 || config.flags & (flag::EARLY_CALLS | flag::ATTACHED) != 0;
     heap::start(config, has_older_blocks, &header.tables)?;
     header.tables.is_scan_due.store(sys::address_of(&header.is_scan_due) as u64, Release);
@@ -212,6 +213,7 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
     } else {
         loaded::watch_inherited();
     }
+    header.flags.fetch_or(crate::patch::amend(config.flags), Relaxed);
     Some(header)
 }
 

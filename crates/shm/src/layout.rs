@@ -92,7 +92,7 @@ pub mod flag {
     pub const OVERRUN: u64 = 1 << 1;
     /// Stacks beyond the limit were merged into one.
     pub const STACKS_MERGED: u64 = 1 << 2;
-    /// The program defines `malloc` itself.
+    /// The program defines `malloc` itself, and that is not patched.
     pub const OWN_MALLOC: u64 = 1 << 3;
     /// A child is not recorded, and the collector could not be told which.
     pub const CHILD_LOST: u64 = 1 << 4;
@@ -122,6 +122,14 @@ pub mod flag {
     pub const ATTACHED: u64 = 1 << 32;
     /// In such a process, `free` or `realloc` could be hooked only where it is imported.
     pub const COPIED_POINTERS_UNSEEN: u64 = 1 << 33;
+    /// A module may have an allocator, but the collector could not be asked.
+    pub const ALLOCATORS_UNSEARCHED: u64 = 1 << 22;
+    /// A patched allocator destroyed a heap or an arena, and could not tell which blocks that had.
+    pub const DESTRUCTION_UNSEEN: u64 = 1 << 23;
+    /// A patched allocator returned a block that still counted as live.
+    pub const FREES_UNSEEN: u64 = 1 << 24;
+    /// An allocator that is linked in is patched.
+    pub const LINKED_IN: u64 = 1 << 25;
 }
 
 /// One writer's logs. A lane serves one thread at a time.

@@ -11,6 +11,7 @@ pub mod counters;
 pub mod layout;
 pub mod marks;
 pub mod note;
+pub mod patch;
 pub mod session;
 pub mod slot;
 pub mod view;

@@ -6,11 +6,19 @@
 /// Frame numbers that need no [`Note::Frame`]. A lane numbers the others from [`FIRST_FRAME`] on.
 pub const CUT_FRAME: u32 = 0;
 pub const GENERATED_FRAME: u32 = 1;
-pub const FIRST_FRAME: u32 = 2;
+pub const FIRST_ALLOCATOR_FRAME: u32 = 2;
+pub const FIRST_FRAME: u32 = 10;
 /// Stands for the Python frames beyond the limit on their depth.
 pub const PYTHON_CUT_FRAME: u32 = 1 << 31;
 /// A lane numbers its [`Note::PythonFrame`]s from here on.
 pub const FIRST_PYTHON_FRAME: u32 = PYTHON_CUT_FRAME + 1;
+
+/// The innermost frame of a site whose blocks are not from the process's `malloc`.
+pub mod allocator_frame {
+    pub const JEMALLOC: u32 = super::FIRST_ALLOCATOR_FRAME;
+    pub const MIMALLOC: u32 = JEMALLOC + 1;
+    pub const TCMALLOC: u32 = JEMALLOC + 2;
+}
 
 /// Stacks are cut beyond this many physical frames.
 pub const MAX_FRAMES: usize = 1024;
@@ -76,6 +84,16 @@ notes! {
     40 Question { waits },
     /// A question: the sender is exiting, and waits for its scan for lost blocks.
     64 LastScan {},
+    /// Asks for the [plan](crate::patch) of a module, whose file comes with it.
+    41 FindAllocators { key },
+    /// Tells the [`Outcome`](crate::patch::Outcome) for the plan's allocator of this index. `Late` is for all.
+    42 Patched { key, index, outcome },
+    /// In a plan, whose addresses are link-time ones. `frame` is from [`allocator_frame`], and `helper` may be 0.
+    43 Allocator { frame, helper },
+    /// A function to patch. `code` is its first `moved_bytes`, and then its trampoline, made for its own address.
+    44 Entry { address, action, first_argument, moved_bytes, distances; code },
+    /// A function whose calls of `mmap` are the allocator's own.
+    45 Mapper { address, bytes },
 
     /// Defines the lane's next module number. `key` is 0 where the file could not be opened.
     16 Module { key; path },

@@ -19,6 +19,8 @@ pub mod option {
     pub const PYTHON_OBJECTS: u32 = 1 << 7;
     /// All native frames show beside Python's.
     pub const PYTHON_NATIVE: u32 = 1 << 8;
+    /// The functions of linked-in allocators may be patched.
+    pub const PATCH: u32 = 1 << 10;
     pub const LIFETIMES: u32 = 1 << 16;
     /// The collector scans for lost blocks.
     pub const LEAKS: u32 = 1 << 15;

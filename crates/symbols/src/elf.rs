@@ -188,9 +188,42 @@ impl Elf {
 
     /// The symbols and their strings. `kind` is `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub(crate) fn symbol_table(&self, kind: u32, meter: &Meter) -> Option<(Section, Section)> {
-        let symbols = self.sections.iter().find(|section| section.header.sh_type(LE) == kind)?;
+        let symbols = self.of_kind(kind)?;
         let strings = self.sections.get(symbols.header.sh_link(LE) as usize)?;
         Some((self.load(symbols, &Meter::default())?, self.load(strings, meter)?))
+    }
+
+    /// The offset and the length of the first section of this kind.
+    pub(crate) fn extent_of(&self, kind: u32) -> Option<(u64, u64)> {
+        let (start, end) = self.extent(self.of_kind(kind)?)?;
+        Some((start, end - start))
+    }
+
+    /// The same of the strings of that section's symbols.
+    pub(crate) fn names_of(&self, kind: u32) -> Option<(u64, u64)> {
+        let (start, end) =
+            self.extent(self.sections.get(self.of_kind(kind)?.header.sh_link(LE) as usize)?)?;
+        Some((start, end - start))
+    }
+
+    /// The same from a link-time address to the end of its section of code.
+    pub(crate) fn code_at(&self, address: u64) -> Option<(u64, u64)> {
+        let is_code =
+            |section: &&SectionEntry| section.header.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0;
+        self.sections.iter().filter(is_code).find_map(|section| {
+            let (start, end) = self.extent(section)?;
+            let at = start.checked_add(address.checked_sub(section.header.sh_addr(LE))?)?;
+            (at < end).then(|| (at, end - at))
+        })
+    }
+
+    pub(crate) fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.source.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    fn of_kind(&self, kind: u32) -> Option<&SectionEntry> {
+        self.sections.iter().find(|section| section.header.sh_type(LE) == kind)
     }
 
     fn find(&self, name: &str) -> Option<&SectionEntry> {

@@ -3,6 +3,7 @@
 //! Everything is read on demand and with `pread`: naming a few frames of a huge module costs
 //! little, and a file that is truncated meanwhile gives an error where a mapping would give SIGBUS.
 
+mod binary;
 mod crates;
 mod debuginfod;
 mod demangle;
@@ -16,6 +17,7 @@ mod source_names;
 mod table;
 mod variables;
 
+pub use binary::{Binary, Definition, Definitions};
 pub use debuginfod::Debuginfod;
 pub use elf::{build_id_of, open_regular};
 pub use module::ModuleSymbols;

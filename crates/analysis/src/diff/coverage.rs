@@ -56,7 +56,11 @@ impl Way {
                 without: "with --python off or --python lines",
                 ..usual
             },
-            Counting::LinkedInAllocators => usual,
+            Counting::LinkedInAllocators => Self {
+                with: "with its allocator's symbols and without --no-patch",
+                without: "with --no-patch",
+                ..usual
+            },
             Counting::SinceAttach => {
                 Self { only_adds: false, with: "by attaching", without: "from its start", ..usual }
             }
@@ -190,8 +194,15 @@ impl Mismatch {
         !self.is_empty() && metric.memory().is_some()
     }
 
-    pub(crate) fn has_only_python(&self) -> bool {
-        self.ways.iter().all(|(what, _)| *what == Counting::PythonObjects)
+    /// Whether the sites that it affects can be told from the others.
+    pub(crate) fn spares_some_sites(&self) -> bool {
+        self.ways
+            .iter()
+            .all(|(what, _)| matches!(what, Counting::PythonObjects | Counting::LinkedInAllocators))
+    }
+
+    pub(crate) fn is_about(&self, counting: Counting) -> bool {
+        self.ways.iter().any(|(what, _)| *what == counting)
     }
 
     pub(crate) fn forget_python(&mut self) {

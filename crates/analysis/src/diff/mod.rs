@@ -16,6 +16,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heaplapse_format::extras::Counting;
 use heaplapse_format::extras::Parts;
 use heaplapse_format::{Bucket, Exit, Mode};
 
@@ -146,6 +147,13 @@ impl<'a> Run<'a> {
         self.usage.sites.len() < count
     }
 
+    /// Returns whether there were any.
+    fn drop_linked_in_sites(&mut self) -> bool {
+        let count = self.usage.sites.len();
+        self.usage.sites.retain(|site| self.recording.allocator_of(site.stack).is_none());
+        self.usage.sites.len() < count
+    }
+
     fn other_totals(&self) -> OtherTotals {
         OtherTotals {
             figures: self.recording.figures(self.scope, &self.usage, &self.activity),
@@ -183,7 +191,7 @@ impl Diff {
             && recordings.old.runs_python()
             && recordings.new.runs_python();
         let mut lacks_python = false;
-        if mode == Mode::Stacks && (frames_differ || !mismatch.is_empty()) {
+        if mode == Mode::Stacks && (frames_differ || mismatch.is_about(Counting::PythonObjects)) {
             lacks_python = runs.old.drop_python_sites() | runs.new.drop_python_sites();
             // The scope may have left Python out.
             let is_narrowed = !scopes.old.is_everything() || !scopes.new.is_everything();
@@ -191,10 +199,12 @@ impl Diff {
                 mismatch.forget_python();
             }
         }
+        let lacks_linked_in = mismatch.is_about(Counting::LinkedInAllocators)
+            && runs.old.drop_linked_in_sites() | runs.new.drop_linked_in_sites();
         let runs = runs.as_ref();
         let totals = runs.map(|run| run.usage.seen.then_some(run.usage.totals));
         let io = runs.map(|run| run.activity.io).known();
-        let has_sites = mode == Mode::Stacks && mismatch.has_only_python();
+        let has_sites = mode == Mode::Stacks && mismatch.spares_some_sites();
         let sites = totals.known().filter(|_| has_sites).map(|totals| {
             let moved = totals.map(|totals| totals.peak_bytes).change().unsigned_abs();
             let leeway = runs.old.peak_leeway.max(runs.new.peak_leeway);
@@ -203,7 +213,10 @@ impl Diff {
         });
         let mut first_notes =
             Vec::from_iter(mismatch.note().map(|note| format!("{note} {}.", mismatch.remedy())));
-        if lacks_python && mismatch.is_empty() {
+        if lacks_linked_in {
+            first_notes.push("The sites of linked-in allocators are not compared.".to_owned());
+        }
+        if lacks_python && !mismatch.is_about(Counting::PythonObjects) {
             let side = if recordings.old.has_python() { "old" } else { "new" };
             first_notes.push(format!(
                 "Only the {side} recording has Python's frames, so the sites under Python are not compared."

@@ -16,6 +16,8 @@ const ALLOCATORS: &str = "\
     malloc calloc realloc reallocarray posix_memalign aligned_alloc memalign valloc pvalloc mmap mmap64 mremap \
     strdup strndup __strdup __strndup __libc_malloc __libc_calloc __libc_realloc __GI___libc_* __GI___strdup \
     mallocx rallocx je_* _rjem_* mi_malloc* mi_zalloc* mi_calloc* mi_realloc* mi_new* tc_malloc tc_calloc tc_realloc tc_new* \
+    mimalloc::* tikv_jemallocator::* jemallocator::* tcmalloc::* \
+    arrow::BaseMemoryPoolImpl* arrow::PoolBuffer::* arrow::Allocate* arrow::BufferBuilder::* \
     __rust_alloc* __rust_realloc __rdl_* __rg_* __rustc::* \
     xmalloc xcalloc xrealloc xzalloc xmallocz xnmalloc xnrealloc x2realloc x2nrealloc xreallocarray xpalloc ximalloc \
     xstrdup xstrndup xmemdup xmemdupz xcharalloc do_xmalloc sh_xmalloc sh_xrealloc emalloc ecalloc erealloc estrdup \

@@ -188,7 +188,11 @@ impl Recording {
                 || frame.file.is_some_and(|file| filter.is_match(file))
                 || frame.module.is_some_and(|module| filter.is_match(text::file_name(&module.path)))
         };
-        self.stacks_with(matches)
+        let mut stacks = self.stacks_with(matches);
+        for (stack, is_match) in (0..).map(StackId).zip(&mut stacks) {
+            *is_match |= self.allocator_of(stack).is_some_and(|name| filter.is_match(name));
+        }
+        stacks
     }
 
     /// By stack id, whether any of its frames `matches`.

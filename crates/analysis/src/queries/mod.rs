@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `usage` | Who allocated what? The counters of a scope, its processes and its sites |
 //! | `groups` | Which sites come from one line of the user's code? |
+//! | `allocators` | Which linked-in allocator serves a site? |
 //! | `functions` | What does each function allocate, itself and through its callees? |
 //! | `activity` | What else did processes and threads do? I/O, CPU, waits and vitals. `thread_table` holds the threads' |
 //! | `memory` | What was resident, in parts: at its highest, and over time? |
@@ -25,6 +26,7 @@
 //! | `gaps` | What was not seen, and why does a scope hold nothing? |
 
 pub(crate) mod activity;
+pub(crate) mod allocators;
 mod brief_warnings;
 pub(crate) mod coarse;
 mod figures;

@@ -41,6 +41,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("quiet", |args, value| set(&mut args.quiet, value.switch()?)),
     ("keep-arguments", |args, value| set(&mut args.keep_arguments, value.switch()?)),
     ("arguments", |args, value| set(&mut args.no_arguments, !value.switch()?)),
+    ("patch", |args, value| set(&mut args.no_patch, !value.switch()?)),
     ("follow", |args, value| set(&mut args.no_follow, !value.switch()?)),
     ("io", |args, value| set(&mut args.no_io, !value.switch()?)),
     ("mappings", |args, value| set(&mut args.no_mappings, !value.switch()?)),
@@ -49,8 +50,17 @@ const KEYS: &[(&str, Setter)] = &[
     ("waits", |args, value| set(&mut args.no_waits, !value.switch()?)),
     ("hardware-counters", |args, value| set(&mut args.no_hardware_counters, !value.switch()?)),
 ];
-const NEGATABLE: [&str; 8] =
-    ["arguments", "follow", "io", "mappings", "vitals", "memory-parts", "waits", "hardware-counters"];
+const NEGATABLE: [&str; 9] = [
+    "arguments",
+    "follow",
+    "patch",
+    "io",
+    "mappings",
+    "vitals",
+    "memory-parts",
+    "waits",
+    "hardware-counters",
+];
 /// These may be written in the plural.
 const LISTS: [&str; 3] = ["label", "io-path", "debug-dir"];
 

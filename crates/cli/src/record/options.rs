@@ -99,6 +99,10 @@ pub(crate) struct Args {
     #[arg(long, help_heading = MEASUREMENTS)]
     pub(super) leaks: bool,
 
+    /// Leave the code of a linked-in jemalloc, mimalloc or tcmalloc alone, and so its blocks uncounted
+    #[arg(long, help_heading = MEASUREMENTS)]
+    pub(super) no_patch: bool,
+
     /// Count file I/O only below this folder; repeatable
     #[arg(long = "io-path", value_name = "DIR", value_parser = parse_io_path, help_heading = MEASUREMENTS)]
     pub(super) io_paths: Vec<PathBuf>,
@@ -146,6 +150,7 @@ impl Args {
             repeat: self.repeat.or(file.repeat),
             warmup: self.warmup.or(file.warmup),
             no_follow: self.no_follow || file.no_follow,
+            no_patch: self.no_patch || file.no_patch,
             // Of two labels with one key, the later counts.
             labels: [file.labels, self.labels].concat(),
             debug_dirs: or(self.debug_dirs, file.debug_dirs),
@@ -191,6 +196,7 @@ impl Args {
         options.io_paths = if self.no_io { Vec::new() } else { self.io_paths };
         options.memory_parts = !self.no_memory_parts;
         options.follow = !self.no_follow;
+        options.patch = !self.no_patch;
         options.max_stacks = self.max_stacks.unwrap_or(options.max_stacks);
         options.arguments = match (self.keep_arguments, self.no_arguments) {
             (false, false) => Arguments::Masked,

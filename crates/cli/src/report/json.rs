@@ -66,6 +66,19 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     object.list("files", endpoints(report, "path", &[IoKind::File]).take(top))?;
     object.list("peers", endpoints(report, "peer", &[IoKind::Network]).take(top))?;
     object.list("other_io", endpoints(report, "name", &[IoKind::Pipe, IoKind::Other]).take(top))?;
+    let allocators = recording.allocators(&heap.sites).into_iter().map(|allocator| {
+        let Counters { allocations, frees, allocated_bytes, peak_bytes, leaked_bytes, .. } =
+            allocator.counters;
+        json!({
+            "name": allocator.name,
+            "allocations": allocations,
+            "frees": frees,
+            "allocated_bytes": allocated_bytes,
+            "peak_bytes": peak_bytes,
+            "leaked_bytes": leaked_bytes,
+        })
+    });
+    object.list("allocators", allocators)?;
     let mut stacks = Stacks::new(recording, report.args.compact);
     object.list_with("sites", |list| {
         heap.sites
@@ -121,10 +134,12 @@ fn heap_site(report: &Report, site: &Site) -> impl Serialize {
     struct HeapSite {
         #[serde(flatten)]
         counters: CountersJson,
+        allocator: Option<String>,
         lifetimes: Option<Value>,
     }
     HeapSite {
         counters: CountersJson(report.heap.site_figures(site)),
+        allocator: report.recording.allocator_of(site.stack).map(Into::into),
         lifetimes: report.lifetimes.as_ref().map(|all| lifetimes(all.of_site(site.stack))),
     }
 }

@@ -34,8 +34,12 @@ const RETRY_AFTER: Duration = Duration::from_micros(500);
 
 const STOPPED_COUNTING: u64 = flag::OUT_OF_MEMORY | flag::OVERRUN | flag::LOCK_LIMIT;
 /// A block that is freed past the hooks would show as lost, as would all that only an unseen block holds.
-const BYPASSED: u64 =
-    flag::OWN_MALLOC | flag::PLUGIN_UNSEEN | flag::ALLOCATOR_LOOKED_UP | flag::OTHER_NAMESPACE;
+const BYPASSED: u64 = flag::OWN_MALLOC
+    | flag::PLUGIN_UNSEEN
+    | flag::ALLOCATOR_LOOKED_UP
+    | flag::OTHER_NAMESPACE
+    | flag::FREES_UNSEEN
+    | flag::DESTRUCTION_UNSEEN;
 
 /// A process that ends within this time of a scan is not said to lack one at its end.
 const RECENT: Duration = Duration::from_secs(1);
@@ -146,7 +150,7 @@ impl Image {
         let Context { options, sink, probes, .. } = context;
         mappings.extend(self.counts.mappings.ranges());
         let allocators = Allocators {
-            has_other: !has_glibc_malloc,
+            has_other: !has_glibc_malloc || self.flags_seen & flag::LINKED_IN != 0,
             has_python_objects: self.flags_seen & flag::PYTHON_OBJECTS != 0,
             mappings: options.measured.mappings.then_some(mappings),
         };

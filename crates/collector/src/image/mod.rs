@@ -66,6 +66,8 @@ pub(crate) struct Image {
     files: FxHashMap<u64, Arc<File>>,
     /// The key and file of the program itself, which it sends first.
     program: Option<(u64, Arc<File>)>,
+    /// The modules in which no allocator could be looked for by name.
+    pub(crate) stripped: FxHashMap<u64, Arc<File>>,
     lanes: Lanes,
     counts: Counts,
     vitals: Vitals,
@@ -94,6 +96,7 @@ impl Image {
             area,
             files: files.into_iter().collect(),
             program: None,
+            stripped: FxHashMap::default(),
             lanes: Lanes::default(),
             scans: Scans::default(),
             flags_seen: 0,
@@ -322,11 +325,10 @@ impl Image {
             mapped_peak: self.counts.mappings.peak,
             max_rss: self.vitals.max_rss_bytes,
             program: self.program.as_ref().map(|(key, file)| (*key, &**file)),
+            stripped: &self.stripped,
         };
-        if self.area.is_some()
-            && let Some(warning) = seen.bypass(&self.identity.command, context)
-        {
-            context.sink.records.warn(warning);
+        if self.area.is_some() {
+            seen.warn(&self.identity.command, context);
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use heaplapse_format::{Location, LocationId, ModuleId, Stack, StackId};
 use heaplapse_shm::note::{
-    CUT_FRAME, FIRST_FRAME, FIRST_PYTHON_FRAME, GENERATED_FRAME, MAX_FRAMES, Note, PYTHON_CUT_FRAME,
+    CUT_FRAME, FIRST_ALLOCATOR_FRAME, FIRST_FRAME, FIRST_PYTHON_FRAME, GENERATED_FRAME, MAX_FRAMES, Note,
+    PYTHON_CUT_FRAME,
 };
 use heaplapse_shm::slot::{EMPTY_SITE, MAX_SITES, MERGED_SITE};
 use heaplapse_shm::view::Corrupt;
@@ -22,7 +23,7 @@ use crate::output::Sink;
 use crate::output::catalog::{Catalog, Use};
 use crate::output::python::{self, TextId};
 use crate::output::stacks::Full;
-use crate::probes::files;
+use crate::probes::{allocators, files};
 use crate::warnings;
 
 /// What a site's stack lacks.
@@ -212,6 +213,10 @@ impl Lane {
                 }
                 CUT_FRAME | PYTHON_CUT_FRAME => sink.catalog.location(Location::Cut, &mut sink.records),
                 GENERATED_FRAME => sink.catalog.location(Location::Generated, &mut sink.records),
+                FIRST_ALLOCATOR_FRAME..FIRST_FRAME => {
+                    let name = allocators::name_of(frame).ok_or(Corrupt)?;
+                    sink.catalog.allocator_location(frame, name, &mut sink.records)
+                }
                 _ => {
                     let known = self.frames.get_mut((frame - FIRST_FRAME) as usize).ok_or(Corrupt)?;
                     match *known {

@@ -127,6 +127,7 @@ impl Inbox {
             (option::LIFETIMES, options.lifetimes),
             (option::LEAKS, options.leaks),
             (option::FOLLOW, options.follow),
+            (option::PATCH, options.patch),
             (option::PYTHON_FRAMES, options.python != Python::Off),
             (option::PYTHON_OBJECTS, options.python.counts_objects()),
             (option::PYTHON_NATIVE, options.python == Python::Native),

@@ -1,14 +1,13 @@
 //! The recording's modules, locations and stacks, each defined once for all processes.
 
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use heaplapse_format::extras::{Language, ModuleLanguage};
-use heaplapse_format::{Location, LocationId, Module, ModuleId, Names, Record, Stack, StackId};
+use heaplapse_format::extras::{ALLOCATORS_MODULE, Language, ModuleLanguage};
+use heaplapse_format::{Location, LocationId, Module, ModuleId, Names, Record, Stack, StackId, Symbol};
 use heaplapse_symbols::{Root, build_id_of};
 use heaplapse_text as text;
 use rustc_hash::FxHashMap;
@@ -18,7 +17,7 @@ use super::python::{self, Python};
 use super::records::Records;
 use super::stacks::{Full, Stacks};
 use super::symbolize::{Request, Symbolizer};
-use crate::probes::files::key_of;
+use crate::probes::files::{key_of, path_of};
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
@@ -41,6 +40,8 @@ pub(crate) struct Catalog {
     unnamed: Vec<Request>,
     pub(crate) python: Python,
     generated: Generated,
+    /// It stands for the frames that tell a site's allocator.
+    allocators: Option<ModuleId>,
 }
 
 /// A module that an image uses, and must [`Catalog::release`].
@@ -51,7 +52,17 @@ pub(crate) struct Use {
 impl Catalog {
     pub(crate) fn new(symbolizer: Symbolizer) -> Self {
         let (modules, module_ids, locations, stacks, unnamed, python, generated) = Default::default();
-        Self { symbolizer, modules, module_ids, locations, stacks, unnamed, python, generated }
+        Self {
+            symbolizer,
+            modules,
+            module_ids,
+            locations,
+            stacks,
+            unnamed,
+            python,
+            generated,
+            allocators: None,
+        }
     }
 
     /// `key` and `path` are what the recorder knows of it.
@@ -133,12 +144,32 @@ impl Catalog {
         self.generated.locations.entry(Rc::clone(name)).or_insert(location);
     }
 
+    /// The innermost frame of an allocator's sites, by the recorder's number for it.
+    pub(crate) fn allocator_location(&mut self, frame: u32, name: &str, records: &mut Records) -> LocationId {
+        let module = self.allocators.unwrap_or_else(|| self.module_without_file(ALLOCATORS_MODULE, records));
+        self.allocators = Some(module);
+        let (location, next) =
+            (Location::Code { module, address: frame.into() }, LocationId(self.locations.len() as u32));
+        *self.locations.entry(location).or_insert_with(|| {
+            let symbol = Symbol { function: Some(format!("[{name}]")), file: None, line: None };
+            records.add(Record::Location(location));
+            records.add(Record::Names(Names { location: next, symbols: vec![symbol] }));
+            crate::linked_in::state(true, false, records);
+            next
+        })
+    }
+
     /// Defines the module that stands for all frames of a language.
     fn module_of(&mut self, language: Language, path: &str, records: &mut Records) -> ModuleId {
+        let id = self.module_without_file(path, records);
+        records.add_extra(ModuleLanguage::new(id, language));
+        id
+    }
+
+    fn module_without_file(&mut self, path: &str, records: &mut Records) -> ModuleId {
         let id = ModuleId(self.modules.len() as u32);
         let module = Module { path: path.into(), build_id: Vec::new() };
         records.add(Record::Module(module.clone()));
-        records.add_extra(ModuleLanguage::new(id, language));
         self.modules.push(Known { module, users: 0 });
         id
     }
@@ -175,10 +206,9 @@ impl Catalog {
 }
 
 fn describe(path: &Path, file: Option<&Arc<File>>) -> Module {
-    let resolved = file.and_then(|file| fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok());
-    let path = resolved.as_deref().unwrap_or(path).as_os_str().as_bytes();
+    let resolved = file.and_then(|file| path_of(file));
     Module {
-        path: text::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)),
+        path: text::from_bytes(resolved.as_deref().unwrap_or(path).as_os_str().as_bytes()),
         build_id: file.map(build_id_of).unwrap_or_default(),
     }
 }

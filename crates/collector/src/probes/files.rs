@@ -1,8 +1,11 @@
 //! The files of a process's modules.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use heaplapse_shm::note::file_key;
@@ -24,6 +27,13 @@ pub(crate) trait ModuleFiles {
 pub(crate) fn key_of(file: &File) -> Option<u64> {
     let file = file.metadata().ok()?;
     Some(file_key(file.dev(), file.ino(), file.size(), file.mtime() as u64, file.mtime_nsec() as u64))
+}
+
+/// Where an open file is, or was.
+pub(crate) fn path_of(file: &File) -> Option<PathBuf> {
+    let link = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    let path = link.as_os_str().as_bytes();
+    Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into())
 }
 
 /// Looks for a file that the process could not hand over. `path` is the loader's name for it there:

@@ -31,8 +31,8 @@ impl Probes {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
             hardware: Hardware::new(options.measured.hardware),
-            allocators: Allocators::default(),
             scans: Known::new(options),
+            allocators: Allocators::new(options.debug_dirs.clone()),
         }
     }
 }

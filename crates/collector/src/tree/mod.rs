@@ -5,9 +5,11 @@ mod ending;
 mod guests;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use heaplapse_format::{Exit, Process, ProcessId, Record};
 use heaplapse_inspect::Obstacle;
@@ -104,6 +106,13 @@ impl Tree {
                     image.keep_open(files);
                 }
             }
+        }
+    }
+
+    /// The process has a module that may have an allocator, and no symbols to find that by.
+    pub(crate) fn note_stripped(&mut self, pid: Pid, key: u64, file: Arc<File>) {
+        if let Some(image) = self.images.get_mut(&pid) {
+            image.stripped.insert(key, file);
         }
     }
 

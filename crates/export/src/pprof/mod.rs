@@ -127,7 +127,9 @@ impl<'a> Builder<'a> {
         if locations.is_empty() {
             locations.push(self.location(None));
         }
-        self.profile.samples.push(proto::Sample { locations, values });
+        let label = |name| proto::Label { key: self.string("allocator"), text: self.string(name) };
+        let labels = recording.allocator_of(stack).map(label).into_iter().collect();
+        self.profile.samples.push(proto::Sample { locations, values, labels });
     }
 
     /// `None` stands for a missing stack.

@@ -46,6 +46,16 @@ pub(super) struct Sample {
     pub(super) locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
     pub(super) values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    pub(super) labels: Vec<Label>,
+}
+
+#[derive(Message)]
+pub(super) struct Label {
+    #[prost(uint64, tag = "1")]
+    pub(super) key: u64,
+    #[prost(uint64, tag = "2")]
+    pub(super) text: u64,
 }
 
 #[derive(Message)]

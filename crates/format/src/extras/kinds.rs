@@ -26,6 +26,10 @@ extra_kind! {
     }
 }
 
+/// The path of the module whose locations tell which allocator served a site. Such a one is the innermost of
+/// its stack, and has a name like `[jemalloc]`. The process's `malloc` has none.
+pub const ALLOCATORS_MODULE: &str = "[allocator]";
+
 choices! {
     /// A way of counting that makes heap figures differ from those of every `malloc` since the start.
     pub enum Counting {

@@ -7,7 +7,9 @@ compile_error!("the recorder supports only x86-64 Linux with glibc");
 mod x86_64;
 mod x86_64_calls;
 mod x86_64_linking;
+mod x86_64_patching;
 
 pub(crate) use x86_64::*;
 pub(crate) use x86_64_calls::*;
 pub(crate) use x86_64_linking::*;
+pub(crate) use x86_64_patching::*;

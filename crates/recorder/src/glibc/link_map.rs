@@ -147,8 +147,9 @@ impl NewPlugin {
         Some(Self { layout, map: last.backwards().find(|map| owns(map, local))?, is_deep })
     }
 
-    pub(crate) fn new_modules(&self) -> impl Iterator<Item = Module> {
-        self.map.onwards().map(|map| self.layout.module_of(map))
+    /// Each with the address of its `link_map`.
+    pub(crate) fn new_modules(&self) -> impl Iterator<Item = (Module, usize)> {
+        self.map.onwards().map(|map| (self.layout.module_of(map), sys::address_of(map)))
     }
 
     /// Where they look first, if it is deep-bound.

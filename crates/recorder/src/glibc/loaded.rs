@@ -188,7 +188,10 @@ fn register(link_map: usize, key: u64) {
 #[cold]
 pub(crate) fn unloaded(link_map: usize) {
     // SAFETY: the real `free` comes after this.
-    crate::python::unloaded(unsafe { (*(link_map as *const LinkMap)).bias });
+    let bias = unsafe { (*(link_map as *const LinkMap)).bias };
+    crate::python::unloaded(bias);
+    // SAFETY: the loader unmaps a module first.
+    unsafe { crate::patch::unloaded(bias) };
     for plugin in plugins() {
         let _ = plugin.link_map.compare_exchange(link_map, 0, Release, Relaxed);
     }
@@ -207,16 +210,9 @@ pub(crate) fn watch_inherited() {
 pub(crate) fn send_startup_files(link: &Link) -> Option<()> {
     const BATCH: usize = 8;
     let modules = startup::get()?;
-    let mut files = modules.with_file_keys().filter_map(|(module, key)| {
-        let path = match module.path {
-            _ if core::ptr::eq(module, modules.recorder()) => return None,
-            [] => program_path(module),
-            // The vDSO has a name, but no file.
-            path if !path.contains(&b'/') => return None,
-            path => sys::address_of(path),
-        };
-        open(path).inspect(|(_, found)| key.store(*found, Relaxed))
-    });
+    let others = modules.with_file_keys().filter(|&(module, _)| !core::ptr::eq(module, modules.recorder()));
+    let mut files = others
+        .filter_map(|(module, key)| open_file_of(module).inspect(|(_, found)| key.store(*found, Relaxed)));
     loop {
         let batch: [_; BATCH] = core::array::from_fn(|_| files.next());
         let count = batch.iter().flatten().count();
@@ -225,6 +221,16 @@ pub(crate) fn send_startup_files(link: &Link) -> Option<()> {
         if count == 0 || !link.send(&notes[..count], &descriptors[..count]) || count < BATCH {
             return Some(());
         }
+    }
+}
+
+/// With its key.
+pub(crate) fn open_file_of(module: &Module) -> Option<(Descriptor, u64)> {
+    match module.path {
+        [] => open(program_path(module)),
+        // The vDSO has a name, but no file.
+        path if !path.contains(&b'/') => None,
+        path => open(sys::address_of(path)),
     }
 }
 

@@ -187,7 +187,7 @@ impl Module {
     }
 
     /// Runs `change` while a range inside one segment can be written, if that is allowed.
-    pub(super) fn while_writable(&self, range: Range<usize>, change: impl FnOnce()) -> Option<()> {
+    pub(crate) fn while_writable(&self, range: Range<usize>, change: impl FnOnce()) -> Option<()> {
         let protection = match self.sealed_data().contains(&range.start) {
             true => sys::PROT_READ,
             false => self.segment_at(range.start)?.1,

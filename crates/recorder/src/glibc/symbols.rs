@@ -54,7 +54,7 @@ pub(super) struct Relocation {
 /// Valid only while the module stays loaded. An absent table has the address 0.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Symbols {
-    pub(super) bias: usize,
+    pub(crate) bias: usize,
     dynamic: usize,
     symbols: usize,
     strings: usize,
@@ -218,6 +218,18 @@ impl Symbols {
 
     pub(super) fn imports(&self) -> impl Iterator<Item = u32> {
         (1..self.count()).filter(|&index| !self.is_defined(index))
+    }
+
+    /// It reads only the start of the table where it can, since it is asked of every module.
+    pub(crate) fn imports_all(&self, names: &[&[u8]]) -> bool {
+        let first_export = (self.gnu_hash != 0).then(|| self.gnu_table().2).filter(|&first| first > 1);
+        let unhashed = 1..first_export.unwrap_or_else(|| self.count());
+        let is_imported = |name: &&[u8]| {
+            let is_it = |index| self.name_of(index) == *name && !self.is_defined(index);
+            // An import whose address is taken may be hashed like an export.
+            unhashed.clone().any(is_it) || self.search(name, &is_it).is_some()
+        };
+        names.iter().all(is_imported)
     }
 
     /// The first export of this name, of whatever version, that satisfies `is_wanted`.

@@ -7,7 +7,7 @@ use heaplapse_shm::slot::{Heap, Slot, bucket_of, word};
 
 use super::cells::{Cell, OWNER_HOLD};
 use super::lifetimes::Timing;
-use super::shadow::{Block, EntryId, Taken};
+use super::shadow::{Block, EntryId, Source, Taken};
 use super::total::{Batching, Share};
 use crate::collections::{List, Table};
 use crate::hint::rare;
@@ -75,20 +75,26 @@ impl Counts {
         self.timing.is_some()
     }
 
-    /// Counts a block of the process's `malloc`.
     #[inline(always)]
-    pub(crate) fn allocated(
+    pub(super) fn allocated(
         &mut self,
+        source: Source,
         site: NonNull<Site>,
         address: usize,
         size: usize,
         journal: &mut Journal,
     ) {
-        match self.try_allocated(site, address, size, |block| LOCAL.shadow.put_quickly(address, block)) {
+        match self.try_allocated(
+            site,
+            address,
+            size,
+            #[inline(always)]
+            |block| LOCAL.shadow.put_quickly(source, address, block),
+        ) {
             Attempt::Counted => {}
             Attempt::Risen => self.rise(journal),
             Attempt::Failed => self.allocated_slowly(site, address, size, journal, move |block| {
-                LOCAL.shadow.put(address, block)
+                LOCAL.shadow.put(source, address, block)
             }),
         }
     }

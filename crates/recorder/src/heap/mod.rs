@@ -4,12 +4,11 @@ mod cells;
 mod counts;
 mod lifetimes;
 pub(crate) mod pools;
+mod request;
 mod shadow;
-mod spaced;
+mod together;
 mod total;
 
-use core::hint::black_box;
-use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
 use heaplapse_shm::layout::tables::Tables;
@@ -17,21 +16,19 @@ use heaplapse_shm::session::option;
 
 pub(crate) use cells::Cells;
 pub(crate) use counts::{Counts, INLINE_BUCKETS};
-pub(crate) use shadow::Shadow;
-pub(crate) use spaced::{Request, try_release_spaced};
+pub(crate) use request::Request;
+pub(crate) use shadow::{Shadow, Source};
+pub(crate) use together::release_together;
 pub(crate) use total::{Batching, Total};
 
-use self::counts::Attempt;
 use self::shadow::{Block, EntryId, Taken};
 use crate::arch::{Caller, with_caller};
 use crate::config::Config;
 use crate::glibc::startup;
-use crate::hint::rare;
 use crate::lane::{self, Entered, Work};
 use crate::leaks::{self, Resizing};
 use crate::process::LOCAL;
 use crate::ranges;
-use crate::unwind::Site;
 
 /// `has_older_blocks` says that the heap has some that were never counted.
 pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) -> Option<()> {
@@ -58,46 +55,11 @@ pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) ->
     Some(())
 }
 
-/// Runs `real`, which returns a block of `size` bytes or 0, and counts it.
+/// Runs `real`, which returns `size` bytes from the process's `malloc` or 0, and counts it.
 #[inline(always)]
 pub(crate) fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize) -> usize {
-    // The stack comes first, while the branch predictor still remembers the way here.
-    if let Some(mut entered) = lane::try_enter_for(caller)
-        && let Some(site) = entered.stacks.known_site(caller)
-    {
-        let address = entered.serve(caller, real);
-        if address == 0 {
-            rare();
-            return 0;
-        }
-        // All that is rare goes on by a jump, so that the hook has few registers to save.
-        return match entered
-            .heap
-            .try_allocated(site, address, size, |block| LOCAL.shadow.put_quickly(address, block))
-        {
-            Attempt::Counted => address,
-            Attempt::Risen => rise(address, entered),
-            Attempt::Failed => finish_allocation(address, size, site, entered),
-        };
-    }
-    allocate_slowly(size, caller.pc, caller.sp, caller.bp, real)
-}
-
-#[inline(never)]
-fn rise(address: usize, mut entered: Entered) -> usize {
-    let work = &mut *entered;
-    work.heap.rise(&work.journal);
-    // Or the caller would keep the address itself, and could not jump here.
-    black_box(address)
-}
-
-#[inline(never)]
-fn finish_allocation(address: usize, size: usize, site: NonNull<Site>, mut entered: Entered) -> usize {
-    let work = &mut *entered;
-    work.heap.allocated_slowly(site, address, size, &mut work.journal, move |block| {
-        LOCAL.shadow.put(address, block)
-    });
-    black_box(address)
+    Request { size, source: Source::Malloc, caller }
+        .allocate_or(caller, real, |real| allocate_slowly(size, caller.pc, caller.sp, caller.bp, real))
 }
 
 /// Takes the caller in pieces, which keeps it in registers on the fast path.
@@ -105,17 +67,8 @@ fn finish_allocation(address: usize, size: usize, site: NonNull<Site>, mut enter
 #[inline(never)]
 fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOnce() -> usize) -> usize {
     let caller = Caller { pc, sp, bp };
-    let Some(mut entered) = lane::enter_for(caller) else { return real() };
-    let work = &mut *entered;
-    let site = work.stacks.site(caller, &mut work.journal);
-    let address = entered.serve(caller, real);
-    let work = &mut *entered;
-    if address != 0
-        && let Some(site) = site
-    {
-        work.heap.allocated(site, address, size, &mut work.journal);
-    }
-    address
+    Request { size, source: Source::Malloc, caller }
+        .allocate(|stacks, journal| stacks.site(caller, journal), real)
 }
 
 /// Counts the free of a block. It must come before the real call, which lets the address be reused.
@@ -136,8 +89,8 @@ pub(crate) fn release(address: usize) {
 
 /// [`release`], and then the real call. The usual case makes no other, so its hook need save no register.
 #[inline(always)]
-pub(crate) fn release_before(address: usize, real: impl FnOnce(usize)) {
-    let Some(found) = LOCAL.shadow.find_quickly(address).filter(|found| !found.is_watched) else {
+pub(crate) fn release_before(source: Source, address: usize, real: impl FnOnce(usize)) {
+    let Some(found) = LOCAL.shadow.find_quickly(source, address).filter(|found| !found.is_watched) else {
         return if address == 0 { real(0) } else { release_slowly(address, real) };
     };
     let Some(mut entered) = lane::try_enter() else { return release_slowly(address, real) };
@@ -206,21 +159,11 @@ impl Resized {
 /// Runs `real`, which resizes the block at `old`, or makes one if that is 0.
 #[inline(always)]
 pub(crate) fn resize(old: usize, size: usize, caller: Caller, real: impl FnOnce() -> Resized) -> usize {
-    let put_back = |block| _ = LOCAL.shadow.put(old, block);
-    let Some(mut entered) = lane::enter_for(caller) else {
-        return resize_uncounted(old, real, put_back).address();
-    };
-    let _resizing = Resizing::begin(entered.lane);
-    let work = &mut *entered;
-    let site = work.stacks.site(caller, &mut work.journal);
-    let block = LOCAL.shadow.take(old);
-    let result = entered.serve(caller, real);
-    let work = &mut *entered;
-    settle(work, old, block, &result, put_back);
-    if let (Some(site), &Resized::To(address)) = (site, &result) {
-        work.heap.allocated(site, address, size, &mut work.journal);
-    }
-    result.address()
+    Request { size, source: Source::Malloc, caller }.resize(
+        old,
+        |stacks, journal| stacks.site(caller, journal),
+        real,
+    )
 }
 
 /// The new block is not counted, but the old one may have been.

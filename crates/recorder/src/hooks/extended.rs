@@ -98,7 +98,8 @@ extended! {
     real = mi_heap_strdup | mi_heap_strndup(_heap) { count_text(real()) }
     real = mi_heap_realpath(_heap, _path, buffer) { if buffer == 0 { count_text(real()) } else { real() } }
     real = mi_heap_destroy(heap) {
-        release_heap(heap);
+        static VISIT_BLOCKS: AtomicUsize = AtomicUsize::new(0);
+        release_heap(heap, Next::kept_in(&VISIT_BLOCKS, "mi_heap_visit_blocks"));
         real()
     }
     real = xallocx(old, size) {
@@ -120,17 +121,17 @@ extended! {
     }
 }
 
-fn moved_or(otherwise: Resized, address: usize) -> Resized {
+pub(super) fn moved_or(otherwise: Resized, address: usize) -> Resized {
     if address == 0 { otherwise } else { Resized::To(address) }
 }
 
-fn pointer_at(place: usize) -> usize {
+pub(super) fn pointer_at(place: usize) -> usize {
     // SAFETY: the call that is passed on uses the same place, and checks it only for null.
     unsafe { (place as *const usize).as_ref() }.copied().unwrap_or(0)
 }
 
 /// The bytes of at most `most` characters and a zero.
-fn size_of_text(text: usize, most: usize) -> usize {
+pub(super) fn size_of_text(text: usize, most: usize) -> usize {
     // SAFETY: the allocator reads or writes the same characters. mimalloc takes null too.
     let is_text = |&at: &usize| text != 0 && unsafe { *(text as *const u8).add(at) } != 0;
     (0..most).take_while(is_text).count() + 1
@@ -145,9 +146,8 @@ fn count_text(text: usize) -> usize {
     text
 }
 
-/// Counts the frees of all that a heap of mimalloc's still holds.
-fn release_heap(heap: usize) {
-    static VISIT_BLOCKS: Next = Next::new("mi_heap_visit_blocks");
+/// Counts the frees of all that a heap of mimalloc's still holds, by its `mi_heap_visit_blocks`.
+pub(super) fn release_heap(heap: usize, visit_blocks: usize) {
     extern "C" fn visit(_heap: usize, _area: usize, block: usize, bytes: usize) -> bool {
         // An aligned block starts inside a larger one. A block of 0 stands for a whole area.
         let mut starts = (block..block + bytes).step_by(size_of::<usize>());
@@ -160,7 +160,8 @@ fn release_heap(heap: usize) {
     }
     if heap != 0 && crate::process::recording().is_some() {
         // SAFETY: the caller may destroy the heap, and so may visit it.
-        unsafe { VISIT_BLOCKS.call([heap, true.into(), visit as *const () as usize, 0]) };
+        let visit_blocks = unsafe { core::mem::transmute::<usize, Hook>(visit_blocks) };
+        visit_blocks(heap, true.into(), visit as *const () as usize, 0, 0, 0);
     }
 }
 

@@ -33,6 +33,14 @@ pub(crate) fn register_handlers() {
     }
 }
 
+/// Every module calls this before its constructors, if anybody defines it. The recorder's own constructor comes
+/// after those of the libraries, which may use an allocator that has yet to be patched.
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+extern "C" fn __gmon_start__() {
+    startup::constructors_have_begun();
+    process::recording();
+}
+
 extern "C" fn on_exit(code: i32) {
     fork::before_exit();
     if let Some(header) = process::recording().filter(|_| !process::is_borrowed()) {

@@ -3,7 +3,7 @@
 use crate::arch::{Caller, Entry, with_caller};
 use crate::config::has_glibc_malloc;
 use crate::glibc::{Next, startup};
-use crate::heap::{self, Resized};
+use crate::heap::{self, Resized, Source};
 use crate::lane;
 use crate::leaks::zeroing::zeroed;
 
@@ -35,15 +35,25 @@ extern "C" fn on_calloc(count: usize, each: usize, entry: Entry) -> usize {
 #[cold]
 #[inline(never)]
 fn loader_calloc(count: usize, each: usize, pc: usize, sp: usize, bp: usize) -> usize {
+    calloc_for_loader(count, each, pc, |counted| {
+        // SAFETY: the program's own call, passed on.
+        allocate_from(Caller { pc, sp, bp }, counted, &mut || unsafe { CALLOC.call([count, each]) })
+    })
+}
+
+/// For a `calloc` that may be the loader's. `allocate` makes the call, and counts the size that it is given.
+pub(super) fn calloc_for_loader(
+    count: usize,
+    each: usize,
+    pc: usize,
+    allocate: impl FnOnce(usize) -> usize,
+) -> usize {
     // A new thread's vector of thread-local blocks, in which one entry is the recorder's.
     const VECTOR_ENTRY: usize = 16;
     let size = count.wrapping_mul(each);
     let is_vector =
         each == VECTOR_ENTRY && count > 0 && startup::get().is_some() && startup::is_in_loader(pc);
-    let counted = if is_vector { size.wrapping_sub(VECTOR_ENTRY) } else { size };
-    // SAFETY: the program's own call, passed on.
-    let address =
-        allocate_from(Caller { pc, sp, bp }, counted, &mut || unsafe { CALLOC.call([count, each]) });
+    let address = allocate(if is_vector { size.wrapping_sub(VECTOR_ENTRY) } else { size });
     if startup::is_in_loader(pc) {
         loader_allocated(address, size);
         // SAFETY: the caller is the loader.
@@ -68,7 +78,7 @@ extern "C" fn on_realloc(old: usize, size: usize, entry: Entry) -> usize {
 
 /// What the result of a `realloc` to `size` means.
 #[inline(always)]
-fn resized(size: usize, result: usize) -> Resized {
+pub(super) fn resized(size: usize, result: usize) -> Resized {
     match result {
         0 if size == 0 => Resized::Freed,
         0 => Resized::Failed,
@@ -79,7 +89,7 @@ fn resized(size: usize, result: usize) -> Resized {
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[inline(never)]
 pub(super) unsafe extern "C" fn free(address: usize) {
-    heap::release_before(address, |address| match FREE.if_known() {
+    heap::release_before(Source::Malloc, address, |address| match FREE.if_known() {
         // SAFETY: the program's own call, passed on.
         Some(real) => unsafe { real(address) },
         None => first_free(address),

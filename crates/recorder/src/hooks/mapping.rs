@@ -46,8 +46,9 @@ fn log_map(mut mapping: Mapping, unmap: Option<Mapping>, since: u64, caller: Cal
 
 /// An allocator also maps outside `malloc`: as it starts, and on threads of its own.
 fn is_allocator(return_address: usize) -> bool {
-    config::get().is_some_and(|config| !config.glibc_malloc)
-        && startup::get().is_some_and(|modules| modules.allocator().contains(return_address))
+    let is_mallocs = config::get().is_some_and(|config| !config.glibc_malloc)
+        && startup::get().is_some_and(|modules| modules.allocator().contains(return_address));
+    is_mallocs || crate::patch::is_mapper(return_address)
 }
 
 #[inline(always)]

@@ -43,6 +43,7 @@ mod locking;
 mod lookups;
 mod malloc;
 mod mapping;
+pub(crate) mod patched;
 mod plugins;
 mod program;
 mod raw;
@@ -55,6 +56,10 @@ pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     crate::leaks::zeroing::install(config, &malloc::MALLOC, &malloc::REALLOC);
     extended::install();
     crate::annotations::fill_all();
+    if config.flags & flag::ATTACHED == 0 {
+        // SAFETY: the first call of any hook comes before a second thread or a handler can exist.
+        unsafe { crate::patch::search::startup_modules(header) };
+    }
     if config.wants(option::IO) && !glibc::stdio::patch() {
         header.flags.fetch_or(flag::STDIO_UNSEEN, core::sync::atomic::Ordering::Relaxed);
     }

@@ -1,7 +1,7 @@
 //! Plugins that are opened with `RTLD_DEEPBIND`, and so would bind to the C library past the recorder. In a
-//! process that was attached to, any plugin would.
+//! process that was attached to, any plugin would. So would one with an allocator of its own, which is patched.
 //!
-//! Their imports are pointed at hooks before the loader relocates them, so their constructors count too.
+//! Imports are pointed at hooks before the loader relocates them, so their constructors count too.
 //! Each hook passes its call on to what the plugin would have reached alone.
 
 use core::sync::atomic::AtomicUsize;
@@ -10,7 +10,8 @@ use heaplapse_shm::layout::flag;
 
 use super::malloc::{allocate, allocate_into, reallocate, release};
 use crate::glibc::{self, Module, NewPlugin, imports, loaded, redirect, startup};
-use crate::{config, process};
+use crate::process::{self, LOCAL};
+use crate::{config, patch};
 
 type Hook = extern "C" fn(usize, usize, usize) -> usize;
 
@@ -55,20 +56,28 @@ direct! {
 pub(super) unsafe fn follow_loader(block: usize, count: usize, each: usize) {
     // SAFETY: the caller's promise.
     let Some(plugin) = (unsafe { loaded::follow_loader(block, count, each) }) else { return };
+    if let Some(header) = process::recording() {
+        for (module, link_map) in plugin.new_modules() {
+            // SAFETY: it is not even relocated, so none of its code has run.
+            if unsafe { patch::search::search(&module, header) } {
+                LOCAL.shadow.watch(link_map);
+            }
+        }
+    }
     if config::get().is_none() {
         return;
     }
     if !plugin.is_deep {
         // A recorder that came late is not among the modules in which symbols are looked up.
         if startup::get().is_some_and(startup::Modules::is_recorder_late)
-            && plugin.new_modules().filter(|module| imports::bind_to_hooks(module).is_none()).count() > 0
+            && plugin.new_modules().filter(|(module, _)| imports::bind_to_hooks(module).is_none()).count() > 0
         {
             process::raise(flag::PLUGIN_UNSEEN);
         }
         return;
     }
     let mut is_seen = !has_own_allocator(&plugin);
-    for module in plugin.new_modules() {
+    for (module, _) in plugin.new_modules() {
         is_seen &= redirect::bind_imports(&module, |import| hook_for(&plugin, &module, import)).is_some();
     }
     if !is_seen {
@@ -80,6 +89,7 @@ fn has_own_allocator(plugin: &NewPlugin) -> bool {
     let Some(modules) = startup::get() else { return false };
     plugin.dependencies().find(|module| module.defines(b"malloc")).is_some_and(|allocator| {
         [modules.libc(), modules.allocator()].iter().all(|known| !known.symbols.is_same_module(&allocator))
+            && !patch::is_in_module(allocator.bias)
     })
 }
 

@@ -10,13 +10,10 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::interpreter::{self, Interpreter};
 use crate::arch::{Caller, Entry};
-use crate::heap::{self, Request, Resized};
+use crate::heap::{self, Request, Resized, Source};
 use crate::journal::Journal;
 use crate::leaks::zeroing::zeroed;
 use crate::unwind::{Site, Stacks};
-
-/// mimalloc's. pymalloc's is 16, but it passes some requests on to `malloc`.
-const SPACING: usize = 8;
 
 /// `PyMemAllocatorDomain`.
 #[derive(Clone, Copy)]
@@ -153,7 +150,8 @@ impl Real {
     fn malloc(&self, context: usize, size: usize, caller: Caller) -> usize {
         // SAFETY: the interpreter's own function, stored before the wrapper took its place.
         let real = move || unsafe { transmute::<usize, OfTwo>(self.malloc.load(Relaxed))(context, size) };
-        Request { size, spacing: SPACING, caller }.allocate(site_of(caller), move || zeroed(real(), size))
+        Request { size, source: Source::Other, caller }
+            .allocate(site_of(caller), move || zeroed(real(), size))
     }
 
     #[inline(always)]
@@ -161,7 +159,8 @@ impl Real {
         // SAFETY: as above. It fails where the product wraps.
         let real =
             move || unsafe { transmute::<usize, OfThree>(self.calloc.load(Relaxed))(context, count, each) };
-        Request { size: count.wrapping_mul(each), spacing: SPACING, caller }.allocate(site_of(caller), real)
+        Request { size: count.wrapping_mul(each), source: Source::Other, caller }
+            .allocate(site_of(caller), real)
     }
 
     #[inline(always)]
@@ -170,7 +169,7 @@ impl Real {
         let real =
             move || unsafe { transmute::<usize, OfThree>(self.realloc.load(Relaxed))(context, old, size) };
         // Unlike C's, it frees nothing for a size of 0.
-        Request { size, spacing: SPACING, caller }.resize(old, site_of(caller), || match real() {
+        Request { size, source: Source::Other, caller }.resize(old, site_of(caller), || match real() {
             0 => Resized::Failed,
             address => Resized::To(address),
         })
@@ -178,22 +177,9 @@ impl Real {
 
     #[inline(always)]
     fn free(&self, context: usize, address: usize) {
-        if heap::try_release_spaced(address) {
-            self.pass_free_on(context, address)
-        } else {
-            self.free_slowly(context, address)
-        }
-    }
-
-    #[inline(never)]
-    fn free_slowly(&self, context: usize, address: usize) {
-        heap::release(address);
-        self.pass_free_on(context, address);
-    }
-
-    #[inline(always)]
-    fn pass_free_on(&self, context: usize, address: usize) {
         // SAFETY: as above.
-        unsafe { transmute::<usize, extern "C" fn(usize, usize)>(self.free.load(Relaxed))(context, address) }
+        heap::release_before(Source::Other, address, move |address| unsafe {
+            transmute::<usize, extern "C" fn(usize, usize)>(self.free.load(Relaxed))(context, address)
+        });
     }
 }

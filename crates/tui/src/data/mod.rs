@@ -114,9 +114,16 @@ impl Data {
 
     /// The frame that a site is named after.
     pub(crate) fn site_label(&self, recording: &Recording, stack: StackId, whole: bool) -> Label {
-        match recording.site_frame(stack, &self.folding) {
+        self.line_label(recording, &[stack], whole)
+    }
+
+    /// For sites that are named after one line, with their allocators. There must be one.
+    pub(crate) fn line_label(&self, recording: &Recording, stacks: &[StackId], whole: bool) -> Label {
+        let mut label = match recording.site_frame(stacks[0], &self.folding) {
             Some(frame) => Label::new(&frame, &self.folding, whole),
             None => Label { name: "[no stack]".into(), ..Label::default() },
-        }
+        };
+        label.place += &recording.allocator_label(stacks);
+        label
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn site(
         canvas.rule(area, Ink::Faint.span(text::cut_end(&callers, area.width.saturating_sub(4))));
         return;
     }
-    let site = data.site_label(recording, stacks[0], whole);
+    let site = data.line_label(recording, stacks, whole);
     let shows_source = source::is_present(data, &site) && area.width >= 100;
     let source_width = if shows_source { area.width / 20 * 11 } else { 0 };
     let [left, right] = Layout::horizontal([Fill(1), Length(source_width)]).areas(area);

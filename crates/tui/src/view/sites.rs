@@ -67,7 +67,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
                 }
                 SiteColumn::Site => {
                     let mark = Ink::Warning.span(if flagged.contains(&row) { "! " } else { "" });
-                    site_line(mark, &data.site_label(&data.recording, group.stacks[0], whole), cells)
+                    site_line(mark, &data.line_label(&data.recording, &group.stacks, whole), cells)
                 }
             }
         },

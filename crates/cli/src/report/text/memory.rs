@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use heaplapse_analysis::units::{count, counted, exact, size, time};
-use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage};
+use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage, text};
 use heaplapse_format::{Mode, StackId};
 
 use super::shown_value;
@@ -30,6 +30,16 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
         size(totals.allocated_bytes)
     )?;
     writeln!(out, "  frees        {}, of which {} temporary", exact(totals.frees), exact(totals.temporary))?;
+    for allocator in report.recording.allocators(&report.heap.sites) {
+        writeln!(
+            out,
+            "  {:<12} {} of the peak, {} allocations of {} in all",
+            text::visible(allocator.name),
+            size(allocator.counters.peak_bytes),
+            exact(allocator.counters.allocations),
+            size(allocator.counters.allocated_bytes)
+        )?;
+    }
     let left = left_name(report).to_uppercase();
     let columns = [
         (Metric::PeakBytes, "AT PEAK"),
@@ -85,7 +95,7 @@ fn sites(report: &Report, out: &mut impl Write, usage: &Usage, usual: &[(Metric,
     let mut table =
         Table::new(&columns.iter().map(|(_, heading)| *heading).chain(["SITE"]).collect::<Vec<_>>());
     for group in groups.iter().take(report.top()) {
-        let name = site_name(report, group.frame);
+        let name = site_name(report, group.frame) + &report.recording.allocator_label(&group.stacks);
         let figures = usage.group_figures(group);
         let cells = columns.iter().map(|&(metric, _)| match metric.amount(&figures) {
             Some(0..) if metric.unit() == Unit::Count => count(metric.weight(&figures)),

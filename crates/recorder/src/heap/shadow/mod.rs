@@ -31,7 +31,7 @@ use super::pools::Pools;
 use crate::glibc::loaded;
 use crate::hint::rare;
 
-/// The least distance between two blocks of a `malloc` that is not glibc's.
+/// The least distance between two blocks of an allocator that is not glibc's.
 pub(super) const MALLOC_SPACING: usize = 8;
 /// glibc's smallest chunk.
 pub(super) const GLIBC_SPACING: usize = 32;
@@ -44,6 +44,15 @@ pub(crate) struct Taken {
     pub(super) block: Block,
     /// 0 where it is unknown.
     pub(super) born_ns: u64,
+}
+
+/// Whose a block is, which decides its table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The process's.
+    Malloc,
+    /// Python's, or one that is linked in.
+    Other,
 }
 
 #[repr(C)]
@@ -91,15 +100,19 @@ impl Shadow {
         }
     }
 
-    /// Adds a block of the process's `malloc`.
     #[inline(always)]
-    pub(super) fn put(&self, address: usize, block: Block) -> Option<EntryId> {
-        self.put_quickly(address, block).or_else(|| self.put_slowly(address, block.cell, block.size))
+    pub(super) fn put(&self, source: Source, address: usize, block: Block) -> Option<EntryId> {
+        self.put_quickly(source, address, block)
+            .or_else(|| self.put_slowly(source, address, block.cell, block.size))
     }
 
     /// The usual case of [`Self::put`], which makes no call.
     #[inline(always)]
-    pub(super) fn put_quickly(&self, address: usize, block: Block) -> Option<EntryId> {
+    pub(super) fn put_quickly(&self, source: Source, address: usize, block: Block) -> Option<EntryId> {
+        if source == Source::Other {
+            let is_plain = !self.marks_reuse.load(Relaxed);
+            return if is_plain { self.paged.put_quickly(address, block, MALLOC_SPACING) } else { None };
+        }
         // Under another `malloc` the flat table stays empty, so this need not ask whose it is.
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
@@ -110,8 +123,11 @@ impl Shadow {
     }
 
     #[inline(never)]
-    fn put_slowly(&self, address: usize, cell: u32, size: usize) -> Option<EntryId> {
+    fn put_slowly(&self, source: Source, address: usize, cell: u32, size: usize) -> Option<EntryId> {
         let block = Block { cell, size };
+        if source == Source::Other {
+            return self.put_spaced(address, block, MALLOC_SPACING);
+        }
         if let spacing @ 1.. = self.malloc_spacing.load(Relaxed) {
             return self.put_spaced(address, block, spacing);
         }
@@ -120,7 +136,7 @@ impl Shadow {
 
     /// Adds a block of any allocator whose blocks start at least `spacing` bytes apart.
     #[inline(always)]
-    pub(super) fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<EntryId> {
+    fn put_spaced(&self, address: usize, block: Block, spacing: usize) -> Option<EntryId> {
         if self.marks_reuse.load(Relaxed) && block.cell != 0 {
             rare();
             self.reused.mark(address, block.size.max(spacing))?;
@@ -128,10 +144,13 @@ impl Shadow {
         self.paged.put(address, block, spacing)
     }
 
-    /// The usual case of a search for a block of the process's `malloc`. It makes no call, and neither `None`
+    /// The usual case of a search for a block. It makes no call, and neither `None`
     /// nor an [empty](Found::is_empty) entry proves anything.
     #[inline(always)]
-    pub(super) fn find_quickly(&self, address: usize) -> Option<Found<'_>> {
+    pub(super) fn find_quickly(&self, source: Source, address: usize) -> Option<Found<'_>> {
+        if source == Source::Other {
+            return self.paged.find_quickly(address);
+        }
         let Some(place) = self.flat.by_shortcut(address) else {
             rare();
             return self.paged.find_quickly(address);
@@ -139,16 +158,12 @@ impl Shadow {
         place.read()
     }
 
-    /// The same for a block of [`Self::put_spaced`].
-    #[inline(always)]
-    pub(super) fn find_spaced_quickly(&self, address: usize) -> Option<Found<'_>> {
-        self.paged.find_quickly(address)
-    }
-
     /// `None` for a block that was not counted: it is inherited, or older than the hooks.
     #[inline(always)]
     pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
-        self.find_quickly(address).filter(|found| !found.is_empty()).or_else(|| self.find_slowly(address))
+        self.find_quickly(Source::Malloc, address)
+            .filter(|found| !found.is_empty())
+            .or_else(|| self.find_slowly(address))
     }
 
     #[inline(never)]
@@ -178,6 +193,11 @@ impl Shadow {
             .then(|| Taken { block: found.block, born_ns: self.births.time_ns(found.id()) })
     }
 
+    /// The blocks of the paged table that start in the page at this address.
+    pub(crate) fn starts_in(&self, page: usize) -> impl Iterator<Item = usize> {
+        self.paged.starts_in(page)
+    }
+
     pub(crate) fn holds(&self, address: usize) -> bool {
         self.find(address).is_some()
     }
@@ -185,7 +205,7 @@ impl Shadow {
     /// Reports the free of the loader's record of a module to [`loaded::unloaded`], counted or not.
     pub(crate) fn watch(&self, address: usize) {
         if self.find(address).is_none_or(|found| found.block.size < WATCHED_BYTES) {
-            self.put(address, Block { cell: 0, size: WATCHED_BYTES });
+            self.put(Source::Malloc, address, Block { cell: 0, size: WATCHED_BYTES });
         }
         if let Some(found) = self.find(address) {
             found.watch();

@@ -186,6 +186,16 @@ impl Paged {
             .find_map(|sheet| sheet.find(address).filter(|found| !found.is_empty()))
     }
 
+    pub(super) fn starts_in(&self, page: usize) -> impl Iterator<Item = usize> {
+        let top = self.top_sheets.by_tree(page).and_then(Self::top_sheet);
+        core::iter::successors(top, |sheet| sheet.below()).flat_map(move |sheet| {
+            let half_granule = (1usize << sheet.granule_bits()).div_ceil(2);
+            (page..page + (1 << PAGE_BITS))
+                .step_by(half_granule)
+                .filter(move |&start| sheet.find(start).is_some())
+        })
+    }
+
     /// The bytes of the sheets of the page that holds `address`.
     #[cfg(test)]
     pub(super) fn entry_bytes(&self, address: usize) -> usize {

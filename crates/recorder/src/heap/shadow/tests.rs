@@ -38,7 +38,7 @@ fn neighbours_keep_their_exact_sizes() {
             [70_000, 0, 1, 24, 124, 125, 127, 128, 252, 253, 255, 256, 1 << 24, (4 << 30) + 12_345, 8];
         let blocks = sizes.map(|size: usize| {
             let placed = (address, block(size));
-            shadow.put(placed.0, placed.1).unwrap();
+            shadow.put(Source::Malloc, placed.0, placed.1).unwrap();
             address += (size + 8).next_multiple_of(16).max(32);
             placed
         });
@@ -87,7 +87,7 @@ fn only_pages_of_tiny_blocks_cost_more_than_an_eighth() {
     let pages = [(8, 1, 2048), (16, 9, 1024), (32, 17, 512), (48, 33, 512), (320, 300, 512)];
     for (page, (class, size, expected)) in ((9 << 40)..).step_by(4096).zip(pages) {
         for address in (page..page + 4096).step_by(class) {
-            shadow.put(address, block(size)).unwrap();
+            shadow.put(Source::Malloc, address, block(size)).unwrap();
         }
         assert_eq!(shadow.paged.entry_bytes(page), expected, "blocks of {class} bytes");
     }
@@ -97,7 +97,7 @@ fn only_pages_of_tiny_blocks_cost_more_than_an_eighth() {
 fn another_allocator_may_share_a_leaf_with_glibc() {
     let shadow = shadow(true);
     let (chunk, arena) = ((3 << 40) + 16, (3 << 40) + (1 << 20));
-    shadow.put(chunk, block(200_000)).unwrap();
+    shadow.put(Source::Malloc, chunk, block(200_000)).unwrap();
     shadow.put_spaced(arena, block(16), 16).unwrap();
     shadow.put_spaced(arena + 16, block(12), 16).unwrap();
     let taken = [arena + 16, chunk, arena].map(|address| shadow.take_block(address));
@@ -110,7 +110,7 @@ fn leaves_that_share_a_shortcut_stay_apart() {
         let shadow = shadow(glibc_malloc);
         let addresses = [1 << 34, 2 << 34, 3 << 34];
         for (size, address) in addresses.into_iter().enumerate() {
-            shadow.put(address, block(size)).unwrap();
+            shadow.put(Source::Malloc, address, block(size)).unwrap();
         }
         assert_eq!(
             addresses.map(|address| shadow.take_block(address)),
@@ -124,7 +124,7 @@ fn a_watched_block_keeps_its_size_and_an_uncounted_one_has_no_cell() {
     for glibc_malloc in [true, false] {
         let shadow = shadow(glibc_malloc);
         let (counted, uncounted) = ((2 << 40) + 16, (2 << 40) + 2048);
-        shadow.put(counted, block(1200)).unwrap();
+        shadow.put(Source::Malloc, counted, block(1200)).unwrap();
         for address in [counted, uncounted, counted] {
             shadow.watch(address);
         }
@@ -146,8 +146,11 @@ fn threads_that_refine_one_page_at_once_lose_nothing() {
     };
     std::thread::scope(|scope| {
         for blocks in (0..4).map(blocks_of) {
-            scope
-                .spawn(|| blocks.into_iter().for_each(|(at, size)| _ = shadow.put(at, block(size)).unwrap()));
+            scope.spawn(|| {
+                blocks
+                    .into_iter()
+                    .for_each(|(at, size)| _ = shadow.put(Source::Malloc, at, block(size)).unwrap())
+            });
         }
     });
     for (address, size) in (0..4).flat_map(blocks_of) {

@@ -13,6 +13,7 @@ use super::trace::{Ending, MAX_STEPS, trace_to_last};
 use super::trie::Read;
 use crate::arch::Caller;
 use crate::collections::List;
+use crate::hint::rare;
 use crate::journal::Journal;
 
 impl StackHash {
@@ -91,7 +92,7 @@ impl Walker {
         if self.by_rules::<false, false>(caller, &(0..0), journal)? == Outcome::Unusual {
             if self.is_brief { self.frames.push(CUT_FRAME)? } else { self.with_all_registers(journal)? }
         }
-        self.finish()
+        self.finish(caller)
     }
 
     /// Like [`Self::walk`], but it keeps [`Self::places`], and ends with the first frame whose code is in `stop`.
@@ -107,7 +108,7 @@ impl Walker {
         {
             return Some(None);
         }
-        self.finish().map(Some)
+        self.finish(caller).map(Some)
     }
 
     /// One for each of [`Self::frames`], except a mark at their end.
@@ -115,8 +116,22 @@ impl Walker {
         &self.places
     }
 
+    /// Adds the frame [through](Caller::through) which the walk has started, if any.
     #[inline(always)]
-    fn finish(&mut self) -> Option<StackHash> {
+    fn add_innermost(&mut self, caller: Caller) -> Option<()> {
+        if let (_, Some(frame)) = caller.apart() {
+            rare();
+            self.frames.push(frame)?;
+            self.frames.rotate_right(1);
+            self.places.push(Place { address: 0, sp: caller.sp })?;
+            self.places.rotate_right(1);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, caller: Caller) -> Option<StackHash> {
+        self.add_innermost(caller)?;
         if self.frames.len() > MAX_FRAMES {
             self.frames.truncate(MAX_FRAMES);
             self.places.truncate(MAX_FRAMES);
@@ -134,6 +149,7 @@ impl Walker {
     ) -> Option<&[Read]> {
         self.reads.clear();
         let is_repeatable = self.by_rules::<true, true>(caller, stop, journal)? == Outcome::Repeatable;
+        self.add_innermost(caller)?;
         (is_repeatable && !self.guard.has_leapt()).then_some(&self.reads)
     }
 
@@ -195,7 +211,7 @@ impl Walker {
         stop: &Range<usize>,
         journal: &mut Journal,
     ) -> Option<Outcome> {
-        let mut at = Position { pc: caller.pc, sp: caller.sp, bp_at: None };
+        let mut at = Position { pc: caller.apart().0.pc, sp: caller.sp, bp_at: None };
         self.guard.begin_walk(at.sp);
         self.frames.clear();
         self.places.clear();

@@ -1,4 +1,4 @@
-//! Recognises an allocator that is linked into a program, where it bypasses the hooks.
+//! Recognises an allocator that cannot be patched, by its messages or its kind of symbols.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,39 +7,20 @@ use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, ReadCache};
 use regex::bytes::RegexSet;
-use rustc_hash::FxHashMap;
 
 /// Messages and symbols of each allocator's own code. Messages are there in a stripped program too.
 const MARKS: [(&str, &str); 4] = [
     ("jemalloc", "<jemalloc>: "),
     ("mimalloc", "mimalloc: (error|warning)"),
-    ("tcmalloc", "tcmalloc: large alloc|TCMallocInternalNew"),
+    ("tcmalloc", "tcmalloc: large alloc|TCMALLOC_TRANSFER_NUM_OBJ|TCMallocInternalNew"),
     ("snmalloc", "sn_rust_alloc"),
 ];
 const STEP: usize = 1 << 18;
 /// Of a section, or of a file that lists none, where read-only data comes long before debug information.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// What was found in each program, by its file's key.
-#[derive(Default)]
-pub(crate) struct Allocators {
-    known: FxHashMap<u64, Option<&'static str>>,
-    rust: FxHashMap<u64, bool>,
-}
-
-impl Allocators {
-    pub(crate) fn linked_into(&mut self, key: u64, program: &File) -> Option<&'static str> {
-        *self.known.entry(key).or_insert_with(|| allocator_in(program))
-    }
-
-    /// Whether it is a Rust program with a `#[global_allocator]`, which may yet call `malloc`.
-    pub(crate) fn has_rust_allocator(&mut self, key: u64, program: &File) -> bool {
-        *self.rust.entry(key).or_insert_with(|| replaces_rust_allocator(program) == Some(true))
-    }
-}
-
 /// Goes by the symbols alone: the debug information names the default allocator in any case.
-fn replaces_rust_allocator(program: &File) -> Option<bool> {
+pub(super) fn replaces_rust_allocator(program: &File) -> Option<bool> {
     let cache = ReadCache::new(program);
     let sections =
         FileHeader64::<Endianness>::parse(&cache).ok()?.sections(Endianness::Little, &cache).ok()?;
@@ -49,7 +30,7 @@ fn replaces_rust_allocator(program: &File) -> Option<bool> {
     Some(found.matched(0) && !found.matched(1))
 }
 
-fn allocator_in(program: &File) -> Option<&'static str> {
+pub(super) fn allocator_in(program: &File) -> Option<&'static str> {
     let (name, _) = MARKS[search(program, &MARKS.map(|(_, mark)| mark))?];
     // CPython has had a copy since 3.13. It uses it only for its objects, which are counted by other means.
     let is_pythons = name == "mimalloc" && search(program, &["PYTHONMALLOC"]).is_some();

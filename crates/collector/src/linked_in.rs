@@ -1,0 +1,91 @@
+//! Answers a recorder that asks for a module's allocators, and says which of them are not counted.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use heaplapse_format::extras::{Counted, Counting, Max};
+use heaplapse_format::{Mode, Warning, WarningKind};
+use heaplapse_shm::note::Note;
+use heaplapse_shm::patch::Outcome;
+use heaplapse_text as text;
+
+use crate::context::Context;
+use crate::inbox::question::Asked;
+use crate::output::records::Records;
+use crate::probes::allocators::{Doubt, Plan, Refusal};
+use crate::tree::Tree;
+
+/// For an allocator whose functions cannot be patched.
+pub(crate) const OTHER_WAYS: &str = "Link the allocator dynamically, or announce its blocks with heaplapse.h or with Traced around Rust's #[global_allocator]";
+
+/// States how far the blocks of linked-in allocators are counted. A reader adds all such statements up.
+pub(crate) fn state(is_found: bool, is_missed: bool, records: &mut Records) {
+    records.add_extra(Counted::new(Counting::LinkedInAllocators, Max(is_found), Max(is_missed)));
+}
+
+pub(crate) fn answer(asked: &Asked, tree: &mut Tree, context: &mut Context) -> Option<()> {
+    let note = asked.note()?;
+    let (Note::FindAllocators { key } | Note::Patched { key, .. }) = note else { return None };
+    let file: Option<&Arc<File>> = asked.files.first().map(|(_, file)| file);
+    let allocators = &mut context.probes.allocators;
+    let plan = allocators.known(key).or_else(|| Some(allocators.plan(key, file?, asked.pid)))?;
+    let records = &mut context.sink.records;
+
+    if let Note::Patched { index, outcome, .. } = note {
+        match Outcome::from_number(outcome)? {
+            // With stacks, an allocator is found by its first block. One that serves none changes no figure.
+            Outcome::Patched => state(context.options.mode != Mode::Stacks, false, records),
+            Outcome::Late => plan.planned().for_each(|name| missed(&plan, name, why(Outcome::Late), records)),
+            outcome => missed(&plan, plan.planned().nth(index as usize)?, why(outcome), records),
+        }
+        return Some(());
+    }
+    asked.reply.send(&plan.notes);
+    for allocator in &plan.allocators {
+        if !context.options.patch {
+            missed(&plan, allocator.name, "patching is turned off. Record without --no-patch", records);
+        } else if let Some(refusal) = &allocator.refusal {
+            missed(&plan, allocator.name, &format!("{}. {OTHER_WAYS}", doubt(refusal)), records);
+        }
+    }
+    if plan.is_stripped && plan.allocators.is_empty() {
+        tree.note_stripped(asked.pid, key, Arc::clone(file?));
+    }
+    Some(())
+}
+
+fn missed(plan: &Plan, allocator: &str, reason: &str, records: &mut Records) {
+    state(false, true, records);
+    let message = format!(
+        "{} has {allocator} linked in, which was left alone, so what it serves shows only as mapped and resident memory: {reason}",
+        plan.module_name()
+    );
+    records.warn(Warning::new(WarningKind::Allocator, message));
+}
+
+fn doubt(Refusal { function, doubt }: &Refusal) -> String {
+    let function = text::shorten(function, 60);
+    match doubt {
+        Doubt::TooShort => format!("{function} is too short to be patched"),
+        Doubt::JumpedInto => format!("code jumps into the first bytes of {function}"),
+        Doubt::Immovable => format!("the first instructions of {function} cannot be moved"),
+        Doubt::Unreadable => format!("the code of {function} cannot be read"),
+        Doubt::Ambiguous => format!("its symbols don't tell which function {function} is"),
+        Doubt::Relocated => "the loader changes its code (text relocations)".into(),
+    }
+}
+
+fn why(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Patched => "",
+        Outcome::Late => "`heaplapse record` was stopped or too slow when it was loaded. Record again",
+        Outcome::Changed => {
+            "its code in memory differs from its file. Remove any breakpoint or probe from its functions"
+        }
+        Outcome::NoRoom => "there was no room for the patches. Link it dynamically",
+        Outcome::Forbidden => {
+            "the process may not make code writable (seccomp, SELinux or MemoryDenyWriteExecute). Lift that, or link it dynamically"
+        }
+        Outcome::ShadowStack => "the process has a shadow stack. Turn that off, or link it dynamically",
+    }
+}
