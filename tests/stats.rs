@@ -5,7 +5,6 @@ use std::fs;
 use rustix::process::{Signal, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::export::browse;
 use crate::support::{Folder, Run, wait_until};
 
 const HOLD: &str = r#"#include <stdlib.h>
@@ -160,16 +159,32 @@ fn folders_are_compared_and_gated() {
 
 #[test]
 #[ignore = "needs chromium"]
-fn the_page_sorts_its_runs_in_a_browser() {
+fn the_page_gives_its_advice_and_its_range_to_keys_and_fingers() {
     let folder = Folder::new();
     folder.compile("hold.c", HOLD);
-    folder.sh("for n in 2000 30000 900; do $HEAPLAPSE record -o runs/ --label n=$n -- ./hold $n; done");
-    let page = folder.sh("$HEAPLAPSE stats runs --against n --html");
-    let click = "<script>[...document.querySelectorAll('button')].find(b => b.textContent == 'Peak heap').click()</script>";
-    folder.write("page.html", page + click);
-    let (dom, console) = browse(&folder, &format!("file://{}", folder.path("page.html").display()));
-    assert_eq!(console, "");
-    let table = dom.split("<tbody>").last().unwrap();
-    let places = ["hold-2.lapse", "hold.lapse", "hold-3.lapse"].map(|file| table.find(file).unwrap());
-    assert!(places.is_sorted() && dom.contains("<circle"), "{table}");
+    // The sizes say little of what is held, so that the prediction's range is far wider than the runs'.
+    folder.sh("for run in 1:2000 2:30000 3:900 4:52000 5:7000 6:64000; do
+             $HEAPLAPSE record -o runs/ --label n=${run%:*} -- ./hold ${run#*:}
+         done
+         $HEAPLAPSE stats runs --against n --predict 12 --html -o page.html");
+    let mut page = folder.in_browser("page.html");
+    let advice = page.tab_to(".paste", "sbatch").ask("getSelection().toString()");
+    assert!(advice.as_str().unwrap().starts_with("sbatch --mem"), "{advice}");
+
+    let figure = "named('figure', 'Peak heap')";
+    let labels = format!("[...{figure}.querySelectorAll('.range')]");
+    let range = page.ask(&format!("{labels}.map((label) => label.textContent).join(' to ')"));
+    page.has(&format!("{figure}.querySelector('tr:last-child td:last-child').textContent"), range);
+    // A clipped range would end at the picture's top.
+    page.has(&format!("{figure}.querySelector('.prediction').getBBox().y > 20"), true);
+
+    let first_runs = "texts('tbody td:first-child').filter((name) => name.endsWith('.lapse')).slice(0, 2).map((name) => name.split('/').pop())";
+    page.tab_to("th button", "Peak heap")
+        .press("Enter")
+        .has(first_runs, json!(["hold-6.lapse", "hold-4.lapse"]));
+    page.press("Enter").has(first_runs, json!(["hold-3.lapse", "hold.lapse"]));
+    page.become_phone()
+        .click("th button", "Peak heap")
+        .has(first_runs, json!(["hold-6.lapse", "hold-4.lapse"]));
+    page.has("all('.list td')[0].getBoundingClientRect().left > 0", true);
 }

@@ -4,6 +4,7 @@ mod command;
 mod csv;
 mod folded;
 mod html;
+mod html_in_browser;
 mod massif;
 mod perfetto;
 mod pprof;
@@ -13,7 +14,7 @@ use heaplapse_analysis::testing::Builder;
 use heaplapse_format::{Exit, IoKind, Mode};
 use serde_json::Value;
 
-use crate::support::{Folder, Report, Run};
+use crate::support::{Folder, Report, Run, browser_flags};
 
 const COUNTERS: [&str; 6] =
     ["allocations", "frees", "allocated_bytes", "peak_bytes", "leaked_bytes", "temporary"];
@@ -124,14 +125,9 @@ fn in_every_mode_and_scope(check: impl Fn(&Case)) {
 }
 
 /// The page at `url` as headless Chromium has it once its scripts have run, and what they logged.
-pub(crate) fn browse(folder: &Folder, url: &str) -> (String, String) {
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-        --disable-component-update --disable-sync --user-data-dir=chromium --enable-logging=stderr \
-        --window-size=1280,900 --virtual-time-budget=20000 --dump-dom";
-    let mut args: Vec<_> = flags.split_whitespace().chain([url]).collect();
-    if rustix::process::geteuid().is_root() {
-        args.push("--no-sandbox");
-    }
+fn browse(folder: &Folder, url: &str) -> (String, String) {
+    let mut args = browser_flags();
+    args.extend(["--enable-logging=stderr", "--virtual-time-budget=20000", "--dump-dom", url]);
     let run = folder.command("chromium", &args).run().success();
     (run.stdout, run.stderr.lines().filter(|line| line.contains(":CONSOLE")).collect())
 }

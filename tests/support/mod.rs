@@ -9,6 +9,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod browser;
 mod report;
 mod run;
 mod terminal;
@@ -18,6 +19,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub(crate) use browser::{Browser, browser_flags};
 pub(crate) use report::{Report, is_function, number};
 pub(crate) use run::{Finished, Run, Running, wait_until};
 pub(crate) use terminal::Terminal;

@@ -18,6 +18,7 @@ pub(super) fn json(report: &Report) -> impl Iterator<Item = Value> {
             row[metric.key()] = crate::json::value(metric, &worker.figures);
         }
         row["stands_out"] = worker.standouts.iter().map(|standout| standout.metric.key()).collect();
+        row["failed"] = worker.failure.is_some().into();
         row["site"] =
             worker.site.and_then(|own| listed.iter().position(|site| site.stack == own.stack)).into();
         row

@@ -1,20 +1,27 @@
 //! One page that needs nothing else: its style, its script, and the numbers that the script draws.
 
+mod findings;
 mod sites;
 mod summary;
+mod tree;
+mod workers;
 
 use std::io::Write;
 
-use heaplapse_analysis::{Io, Listing, Memory, Metric, Point, Top, Unit, Worker, text, units};
+use heaplapse_analysis::{Io, Listing, Memory, Metric, Point, Top, Unit, text, units};
 use heaplapse_format::Mode;
 use serde_json::{Map, Value, json};
 
 use self::sites::Sites;
+use self::tree::Tree;
 use crate::tables::Cell;
 use crate::{Export, Result, Table};
 
 const SCRIPT: &str = concat!(
     include_str!("widgets.js"),
+    include_str!("views.js"),
+    include_str!("table.js"),
+    include_str!("stacks.js"),
     include_str!("timeline.js"),
     include_str!("flame.js"),
     include_str!("page.js")
@@ -23,6 +30,7 @@ const SCRIPT: &str = concat!(
 const COLUMNS: usize = 2400;
 /// Of processes, threads, files and mappings.
 const MOST_ROWS: usize = 2000;
+const LONGEST_NAME: usize = 1000;
 
 impl Export<'_> {
     /// The sites and the flame graph open on `metric`, if the page has it.
@@ -47,11 +55,9 @@ impl Export<'_> {
             let info = &self.recording.processes()[process["process"].as_u64().unwrap_or(0) as usize];
             process["exit"] = text::ending(info.exit).into();
         }
-        let findings = self.findings.iter().map(|finding| {
-            let group =
-                finding.site.filter(|_| header.mode == Mode::Stacks).and_then(|site| sites.group_of(site));
-            json!({"kind": finding.kind.name(), "message": finding.message, "group": group})
-        });
+        let mut tree = Tree::new(self, &sites, self.stacks_of_findings());
+        let findings = self.findings_json(&sites, &mut tree)?;
+        let workers = self.recording.workers(self.scope)?;
         let warnings = self.recording.warnings().into_iter().map(|warning| {
             json!({"kind": text::visible(&warning.kind), "message": text::visible(&warning.message)})
         });
@@ -77,24 +83,26 @@ impl Export<'_> {
             "facts": self.facts(),
             "tiles": self.tiles(),
             "metric": metric.key(),
-            "metrics": sites::metrics().map(|metric| self.column(metric, "At peak")).collect::<Value>(),
+            "metrics": sites.metrics.iter().map(|metric| self.column(*metric, "At peak")).collect::<Value>(),
             "workerMetrics": worker_metrics.collect::<Value>(),
-            "findings": findings.collect::<Value>(),
+            "findings": findings,
             "warnings": warnings.collect::<Value>(),
             "timeline": self.chart(&sites)?,
             "groups": sites.groups_json(),
-            "tree": sites.tree_json(),
+            "tree": tree.into_json(&sites),
             "sizes": self.largest_rows(Table::Sizes, &[])?.0,
             "mappings": mappings.collect::<Value>(),
             "ioKinds": self.io_kinds(),
             "endpoints": endpoints,
-            "workers": self.workers()?,
+            "workers": workers.iter().map(|worker| self.worker(worker)).collect::<Value>(),
             "processes": processes,
             "threads": threads,
             "notes": {
                 "stacks": stacks_note,
                 "sites": sites.note(),
                 "peaks": self.peaks_note(),
+                "ends": self.heap.ends_note(),
+                "workers": self.heap.workers_note(&workers),
                 "sizes": sizes_note,
                 "mappings": left_out(mapping_groups.len().saturating_sub(MOST_ROWS), "sites"),
                 "io": joined([io_note, unfiltered, left_out(more_endpoints, "files and peers")]),
@@ -116,6 +124,8 @@ impl Export<'_> {
                 json!({"group": group, "live": held.iter().map(|point| point.live_bytes).collect::<Value>()}),
             );
         }
+        let marks = self.recording.marks_in(self.scope).iter();
+        let marks = marks.map(|mark| json!({"t": units::seconds(mark.at_ns), "name": shown(&mark.label())}));
         let peak = json!({"t": units::seconds(self.heap.peak_ns), "bytes": self.heap.totals.peak_bytes});
         Ok(json!({
             "start": units::seconds(self.recording.span_ns(self.scope).start),
@@ -128,34 +138,28 @@ impl Export<'_> {
             "read": series(measured.io, |point| point.io.total().read),
             "written": series(measured.io, |point| point.io.total().written),
             "layers": layers,
+            "marks": marks.collect::<Value>(),
             "peak": (self.heap.totals.peak_bytes > 0).then_some(peak),
         }))
     }
 
-    /// What the script needs to know of a metric.
-    fn column(&self, metric: Metric, peak_title: &str) -> Value {
-        let title = match metric {
+    fn title_of(&self, metric: Metric, peak_title: &'static str) -> &'static str {
+        match metric {
             Metric::PeakBytes => peak_title,
             Metric::LeakedBytes => self.leaked_title(),
             _ => metric.heading(),
-        };
+        }
+    }
+
+    /// What the script needs to know of a metric.
+    fn column(&self, metric: Metric, peak_title: &'static str) -> Value {
+        let title = self.title_of(metric, peak_title);
         let unit = match metric.unit() {
             Unit::Bytes => "bytes",
             Unit::Seconds => "seconds",
             _ => "count",
         };
         json!({"key": metric.key(), "title": title, "unit": unit})
-    }
-
-    /// Each has a `[value, remark]` for every metric, with a remark where it stands out.
-    fn workers(&self) -> Result<Value> {
-        let row = |worker: &Worker| {
-            let remark = |metric| worker.standout(metric).map(|standout| standout.to_string());
-            let figure = |metric: Metric| json!([metric.value(&worker.figures), remark(metric)]);
-            let figures: Value = Metric::listed(Listing::Workers).map(figure).collect();
-            json!({"name": text::visible(&worker.name), "host": text::visible(&worker.host), "figures": figures})
-        };
-        Ok(self.recording.workers(self.scope)?.iter().map(row).collect())
     }
 
     fn io_kinds(&self) -> Value {
@@ -192,7 +196,7 @@ impl Export<'_> {
                 Cell::Unknown => Value::Null,
                 Cell::Whole(number) => json!(number),
                 Cell::Real(number) => json!(number),
-                Cell::Text(content) => json!(text::shorten(content, sites::LONGEST_NAME)),
+                Cell::Text(content) => json!(text::shorten(content, LONGEST_NAME)),
             });
             Value::from(columns.iter().map(|column| column.to_string()).zip(values).collect::<Map<_, _>>())
         });
@@ -206,6 +210,15 @@ impl Export<'_> {
                 .into()
         })
     }
+}
+
+fn shown(name: &str) -> String {
+    text::shorten(&text::visible(name), LONGEST_NAME).into()
+}
+
+/// Only the sums of a damaged file lie beyond what JSON's integers hold.
+fn number(amount: i128) -> Value {
+    serde_json::Number::from_i128(amount).map_or_else(|| json!(amount as f64), Value::from)
 }
 
 fn left_out(count: usize, what: &str) -> Option<String> {

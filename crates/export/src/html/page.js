@@ -15,15 +15,24 @@ function summarySection(header) {
   );
 }
 
-function findingsSection(section, reveal) {
-  function line({ kind, message, group }) {
-    const click = (event) => {
-      event.preventDefault();
-      reveal(data.groups[group]);
+function findingsSection(section, drawSite) {
+  function stacksButton({ stacks, stackCount, site }) {
+    const list = html("div", { class: "inside", hidden: "" });
+    const click = () => {
+      const withGroups = stacks.map((stack) => ({ ...stack, group: data.groups[stack.group] }));
+      if (!list.firstChild) fill(list, {}, stackList(withGroups, stackCount, ({ heading }) => heading));
+      list.hidden = !list.hidden;
+      button.ariaExpanded = !list.hidden;
+      button.textContent = list.hidden ? "Show the stack" : "Hide the stack";
+      drawSite?.(list.hidden ? null : site);
     };
-    const tone = ["growth", "leak", "damaged"].includes(kind) ? kind : "";
-    const link = Number.isInteger(group) && html("a", { href: "#sites", click }, "Show the stack");
-    return html("div", { class: "finding" }, html("span", { class: `kind ${tone}` }, kind), html("span", {}, message), link);
+    const button = html("button", { "aria-expanded": false, click }, "Show the stack");
+    return [button, list];
+  }
+  function line(finding) {
+    const { kind, message, stacks } = finding;
+    const tone = ["out-of-memory", "lost", "growth", "leak", "damaged"].includes(kind) ? "bad" : "";
+    return html("div", { class: "finding" }, html("span", { class: `kind ${tone}` }, kind), html("span", {}, message), stacks?.length && stacksButton(finding));
   }
   function warningsOf(kind) {
     const [first, ...rest] = data.warnings.filter((warning) => warning.kind === kind);
@@ -48,29 +57,11 @@ function sparkline(values, colour) {
   );
 }
 
-/** A group's largest stacks by the column that the table is sorted by. */
-function stacksOf(group, key) {
-  const SHOWN = 3;
-  const metric = METRICS.find((one) => one.key === key);
-  const stacks = STACKS.filter((stack) => stack.group === group).sort((a, b) => b[key] - a[key]);
-  const frameLine = ({ name, short, place, folded }) =>
-    html("li", { class: folded ? "folded" : null, title: name }, short, html("span", { class: "place" }, place));
-  const shown = stacks.slice(0, SHOWN).map((stack) => {
-    const share = html("span", { class: "place" }, `${percent(stack[key], group[key])} of this site`);
-    const heading = html("h3", {}, `${metric.title}: ${metric.show(stack[key])}`, share);
-    return html("div", {}, heading, html("ol", { class: "stack code" }, framesOf(stack).map(frameLine)));
-  });
-  const more = group.stacks - shown.length;
-  return [html("div", { class: "stacks" }, shown), more > 0 && note(`Not shown: ${plural(more, "more stack")}.`)];
-}
-
-const siteName = ({ name, place }) => html("span", { class: "code" }, name, html("span", { class: "place" }, place));
-
 function mappingsSection(section) {
   if (!data.mappings.length) return section.remove();
   const columns = [
     { title: "Mapped by", style: "wide", cell: siteName },
-    ...METRICS.slice(0, 2),
+    ...["peak_bytes", "leaked_bytes"].map(metricNamed),
     { title: "Mapped", key: "allocated_bytes", show: size },
     { title: "Maps", key: "allocations", show: count },
   ];
@@ -82,7 +73,7 @@ function sitesSection(section) {
   if (data.notes.stacks) return section.append(empty(data.notes.stacks));
   const layerOf = (group) => data.timeline.layers.findIndex((layer) => data.groups[layer.group] === group);
   const colourOf = (group, other) => (layerOf(group) < 0 ? other : layerColour(layerOf(group)));
-  const name = (group) => [swatch(colourOf(group, "var(--rest)")), siteName(group)];
+  const name = (group) => html("span", { class: "named" }, swatch(colourOf(group, "var(--rest)")), siteName(group));
   const trend = { title: "Live over time", cell: (group) => sparkline(group.trend, colourOf(group, "var(--soft)")) };
   const columns = [
     { title: "Allocated by", style: "wide", cell: name, hint: (group) => `${group.name} ${group.place}` },
@@ -93,7 +84,6 @@ function sitesSection(section) {
   const search = (text) => sites.keep((group) => `${group.name} ${group.place}`.toLowerCase().includes(text));
   const about = html("span", { class: "soft" }, "Stacks that end in the same line of the program's own code share a row. Click a row for its stacks.");
   fill(section, {}, [html("div", { class: "controls" }, about, searchBox("Find a site", search)), sites.node, note([data.notes.sites, data.notes.peaks].join(" ").trim())]);
-  return sites;
 }
 
 function sizesSection(section) {
@@ -120,20 +110,24 @@ const READ_AND_WRITTEN = [
   { title: "Written", key: "written", show: size },
 ];
 const nameColumn = (title, key) => ({ title, style: "wide", cell: (row) => html("span", { class: "code" }, row[key]), hint: (row) => row[key] });
-const largerOf = (rows, keys) => keys.reduce((a, b) => (sum(rows.map((row) => row[b])) > sum(rows.map((row) => row[a])) ? b : a));
 
-function ioSection(section) {
-  if (!data.endpoints.length) return section.append(empty(data.notes.io ?? "Nothing was read or written in this scope."));
+/** Busiest first, whichever way the bytes went. */
+function trafficTable(rows, names, options) {
   const calls = [
     { title: "Reads", key: "read_calls", show: count },
     { title: "Writes", key: "write_calls", show: count },
   ];
-  const sortBy = largerOf(data.ioKinds, ["read", "written"]);
+  const withSums = rows.map((row) => ({ ...row, bytes: row.read + row.written }));
+  return table(withSums, [...names, { title: "In all", key: "bytes", show: size }, ...READ_AND_WRITTEN, ...calls], { sortBy: "bytes", ...options }).node;
+}
+
+function ioSection(section) {
+  if (!data.endpoints.length) return section.append(empty(data.notes.io ?? "Nothing was read or written in this scope."));
   const kind = { title: "Kind", cell: (row) => html("span", { class: "soft" }, row.kind) };
   fill(section, {}, [
-    table(data.ioKinds, [nameColumn("Kind", "kind"), ...READ_AND_WRITTEN, ...calls], { sortBy }).node,
+    trafficTable(data.ioKinds, [nameColumn("Kind", "kind")]),
     html("h3", {}, "By file and peer"),
-    table(data.endpoints, [nameColumn("Name", "path"), kind, ...READ_AND_WRITTEN, ...calls], { sortBy }).node,
+    trafficTable(data.endpoints, [nameColumn("Name", "path"), kind]),
     note(data.notes.io),
   ]);
 }
@@ -141,21 +135,22 @@ function ioSection(section) {
 function workersSection(section) {
   if (!data.workers.length) return section.remove();
   const figures = data.workerMetrics.map(withShow);
-  const rows = data.workers.map((worker) => ({
-    ...worker,
-    ...Object.fromEntries(figures.map(({ key }, at) => [key, worker.figures[at][0]])),
-    remarks: worker.figures.map(([, remark]) => remark).filter(Boolean).join("; "),
-  }));
-  const name = (row) => [html("span", { class: "code" }, row.name), row.remarks && html("span", { class: "stands-out" }, `stands out in ${row.remarks}`)];
-  const columns = [{ title: "Worker", style: "wide", cell: name, hint: (row) => row.remarks }, { title: "Host", cell: (row) => row.host }, ...figures];
-  const telling = figures.find((_, at) => data.workers.some((worker) => worker.figures[at][1])) ?? figures[0];
-  section.append(table(rows, columns, { sortBy: telling.key, first: 8 }).node);
+  const isOdd = ({ reasons, failure }) => reasons.length > 0 || failure !== null;
+  function explanation({ name, failure, reasons, site }) {
+    const lines = [failure, ...reasons, site && ["the site that differs most: ", siteName(site), ` (${site.amounts})`]];
+    const kind = html("span", { class: `kind ${failure ? "bad" : ""}` }, failure ? "failed" : "stands out");
+    return html("div", { class: "finding" }, kind, html("div", {}, html("b", { class: "code" }, name), lines.filter(Boolean).map((line) => html("div", {}, line))));
+  }
+  const name = (row) => [html("span", { class: "code" }, row.name), isOdd(row) && html("span", { class: "stands-out" }, row.failure ? "failed" : "stands out")];
+  const columns = [{ title: "Worker", style: "wide", cell: name }, { title: "Host", cell: (row) => row.host }, ...figures];
+  const sortBy = data.workers.flatMap((worker) => worker.standsOutIn)[0] ?? figures[0].key;
+  fill(section, {}, [data.workers.filter(isOdd).map(explanation), table(data.workers, columns, { sortBy, first: 16 }).node, note(data.notes.workers)]);
 }
 
 function threadsSection(section) {
   const id = (key) => ({ title: key, style: "id", cell: (row) => String(row[key]) });
   const seconds = (title, key) => ({ title, key, show: time });
-  const [, leaked, allocated, allocations] = METRICS;
+  const [leaked, allocated, allocations] = ["leaked_bytes", "allocated_bytes", "allocations"].map(metricNamed);
   const hosts = new Set(data.processes.map((process) => process.host));
   const processColumns = [
     nameColumn("Process", "command"),
@@ -178,10 +173,9 @@ function threadsSection(section) {
 }
 
 summarySection(sectionNamed("summary"));
-const siteTable = sitesSection(sectionNamed("sites"));
-findingsSection(sectionNamed("findings"), (group) => siteTable.reveal(group));
+findingsSection(sectionNamed("findings"), timelineSection(sectionNamed("timeline")));
 workersSection(sectionNamed("workers"));
-timelineSection(sectionNamed("timeline"));
+sitesSection(sectionNamed("sites"));
 flameSection(sectionNamed("stacks"));
 sizesSection(sectionNamed("sizes"));
 mappingsSection(sectionNamed("mappings"));

@@ -1,4 +1,4 @@
-// The heap over time, stacked by site, above strips for allocations and I/O. Dragging zooms.
+// The heap over time, stacked by site, above strips for allocations and I/O. Dragging zooms, and so do the keys.
 
 const layerColour = (layer) => `var(--s${layer})`;
 
@@ -18,6 +18,7 @@ const CLOCK_STEPS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21
 const timeStep = (least) =>
   least <= 10 ? roundStep(least) : (CLOCK_STEPS.find((step) => step >= least) ?? 86400 * roundStep(least / 86400));
 
+/** Returns a function that gives one site, {name, live}, a strip of its own. */
 function timelineSection(section) {
   const series = data.timeline;
   // Column `at` runs from edges[at] to edges[at + 1].
@@ -36,8 +37,9 @@ function timelineSection(section) {
   }
   const heapTop = highest(series.maxLive ?? []);
   const brief = { name: "brief peaks", values: series.maxLive, colour: "var(--brief)" };
+  // Processes that end in a column are in none of its sums, but held their bytes as it began.
+  const highestIn = (at) => Math.max(series.maxLive[at], series.live[at - 1] ?? 0);
   const lines = [
-    
     { name: "resident", values: series.rss, colour: "var(--ink)" },
     { name: "mapped", values: series.mapped, colour: "var(--bad)", dashes: "5 4" },
   ].filter((line) => line.values && highest(line.values));
@@ -45,7 +47,7 @@ function timelineSection(section) {
   for (const line of lines) line.off = heapTop > 0 && (highest(line.values) > 2.5 * heapTop || highest(line.values) < heapTop / 50);
 
   let [from, to] = [0, columns];
-  const plot = html("div", { class: "plot" });
+  const plot = html("div", { class: "plot", tabindex: 0, role: "application", "aria-label": "Timeline" });
   const reset = html("button", { hidden: "", click: () => zoom(0, columns) }, "Show the whole run");
   const toggle = (line) => checkbox([swatch(line.colour, "line"), line.name], (on) => draw((line.off = !on)), !line.off);
   const legend = html(
@@ -54,13 +56,20 @@ function timelineSection(section) {
     [...layers, brief].map((layer) => layer.values && html("span", { title: layer.name }, swatch(layer.colour), layer.name)),
     html("div", { class: "lines" }, lines.map(toggle)),
   );
-  const hint = `A column is ${time(edges[1] - edges[0])}. ${columns > 1 ? "Drag to zoom. " : ""}`;
-  section.append(legend, plot, html("p", { class: "note" }, hint, columns < 5 && edges[0] === 0 && "A shorter --interval would show more of so brief a run. ", reset));
+  const hint = `A column is ${time(edges[1] - edges[0])}. ${columns > 1 ? "Drag to zoom, or move with the arrow keys, select with Shift and press Enter. " : ""}`;
+  section.append(legend, plot, html("p", { class: "note" }, hint, columns < 5 && edges[0] === 0 && "A shorter --interval would show more of so brief a run. ", reset), note(data.notes.ends) ?? "");
 
-  function zoom(first, end) {
-    [from, to] = [first, end];
+  function show(range = [0, columns]) {
+    [from, to] = range;
+    if (document.activeElement === reset) plot.focus();
     reset.hidden = to - from === columns;
     draw();
+  }
+  views.watch("timeline", show);
+
+  function zoom(...range) {
+    if (range[0] !== from || range[1] !== to) views.push("timeline", range);
+    show(range);
   }
 
   const LEFT = 78;
@@ -129,11 +138,39 @@ function timelineSection(section) {
     { title: "Written", values: rates.written, colour: "var(--written)", show: (rate) => size(Math.round(rate)) },
   ].filter((one) => one.values && highest(one.values));
 
+  /** A line for each mark that has a pixel of its own, and a name where there is room. */
+  function markLines(bottom) {
+    let [lastLine, nameEnd] = [-Infinity, -Infinity];
+    return series.marks.flatMap(({ t, name }) => {
+      const at = x(t);
+      if (t < edges[from] || t > edges[to] || at < lastLine + 2) return [];
+      lastLine = at;
+      const line = svg("line", { x1: at, x2: at, y1: 0, y2: bottom, stroke: "var(--accent)", "stroke-dasharray": "2 3" });
+      const width = 7 * name.length + 8;
+      const left = Math.min(at + 4, x(edges[to]) - width);
+      if (left < nameEnd) return line;
+      nameEnd = left + width;
+      return [line, svg("text", { class: "strong mark", x: left, y: 10 }, name)];
+    });
+  }
+
+  let site = null;
+
+  /** At a scale of its own, since a leak may be a thousandth of the heap. */
+  function siteStrip(top) {
+    const [base, most] = [top + 80, highest(site.live.slice(Math.max(0, from - 1), to))];
+    const y = (value) => +(base - (60 * value) / (most || 1)).toFixed(1);
+    const title = most ? site.name : `${site.name}: nothing is live at a column's end`;
+    return [...rule(base, "0"), ...(most ? rule(y(most), size(most)) : []), area(slopes(site.live, y), base, "var(--bad)", 0.8), svg("text", { class: "strong site", x: LEFT, y: top + 13 }, title)];
+  }
+
   function draw() {
     const [width, span] = [plot.clientWidth, edges[to] - edges[from]];
     x = (t) => +(LEFT + ((t - edges[from]) / span) * (width - LEFT - 16)).toFixed(1);
-    const bottom = 280 + 60 * strips.length;
-    const parts = [...heapChart(14, 280), ...strips.flatMap((one, at) => strip(290 + 60 * at, one))];
+    const below = site ? 370 : 280;
+    const bottom = below + 60 * strips.length;
+    const parts = [...heapChart(14, 280), ...(site ? siteStrip(290) : []), ...strips.flatMap((one, at) => strip(below + 10 + 60 * at, one))];
+    parts.push(...markLines(bottom));
     const step = timeStep((span * 100) / Math.max(200, width - LEFT));
     for (let tick = Math.ceil(edges[from] / step - 1e-9); tick * step <= edges[to]; tick++) {
       const at = x(tick * step);
@@ -158,38 +195,69 @@ function timelineSection(section) {
       event,
       tip.row(`at ${time(edges[at + 1], (edges[1] - edges[0]) / 10)}`, series.live ? `${size(series.live[at])} live` : ""),
       layers.length > 1 && layers.filter((layer) => layer.values[at]).map((layer) => row(layer, size(layer.values[at]))),
-      brief.values && brief.values[at] > series.live[at] && row({ ...brief, name: "highest in this column" }, size(brief.values[at])),
+      brief.values && highestIn(at) > series.live[at] && row({ ...brief, name: "highest in this column" }, size(highestIn(at))),
+      site && row({ name: site.name, colour: "var(--bad)" }, size(site.live[at])),
       lines.filter((line) => line.values[at] !== null).map((line) => row(line, size(line.values[at]), "line")),
+      series.marks.filter(({ t }) => t > edges[at] && t <= edges[at + 1]).slice(0, 5).map(({ name }) => tip.row("mark", name)),
       strips.map((one) => row(one, `${one.show(one.values[at])}/s`)),
     );
   }
 
-  let anchor = null;
-  const dragged = (at) => [Math.min(anchor, at), Math.max(anchor, at) + 1];
-  const release = () => {
+  /** The column that the cursor is on, and where a selection began. */
+  let [pointed, anchor] = [0, null];
+
+  function pointAt(at, place) {
+    pointed = at;
+    fill(cursor, { x1: x(edges[at + 1]), x2: x(edges[at + 1]), opacity: 0.45 });
+    describe(place, at);
+    const [left, right] = selection().map((edge) => x(edges[edge]));
+    fill(band, { x: left, width: anchor === null ? 0 : right - left });
+  }
+
+  const selection = () => [Math.min(anchor ?? pointed, pointed), Math.max(anchor ?? pointed, pointed) + 1];
+
+  function endSelection() {
+    if (anchor !== null && anchor !== pointed) zoom(...selection());
     anchor = null;
     band.setAttribute("width", 0);
-  };
+  }
+
+  function leave() {
+    anchor = null;
+    endSelection();
+    cursor.setAttribute("opacity", 0);
+    tip.hide();
+  }
+
+  function press(event) {
+    const stride = Math.ceil((to - from) / 60);
+    const target = { ArrowLeft: pointed - stride, ArrowRight: pointed + stride, Home: from, End: to, Enter: pointed }[event.key];
+    if (target === undefined) return;
+    event.preventDefault();
+    if (event.key === "Enter") endSelection();
+    else anchor = event.shiftKey ? (anchor ?? pointed) : null;
+    const at = Math.max(from, Math.min(to - 1, target));
+    const { left, top } = plot.getBoundingClientRect();
+    pointAt(at, { clientX: left + x(edges[at + 1]), clientY: Math.max(50, top) });
+  }
+
   fill(plot, {
-    pointerdown: (event) => (anchor = event.button ? null : columnUnder(event)),
-    pointermove(event) {
-      const at = columnUnder(event);
-      fill(cursor, { x1: x(edges[at + 1]), x2: x(edges[at + 1]), opacity: 0.45 });
-      describe(event, at);
-      if (anchor === null) return;
-      const [left, right] = dragged(at).map((edge) => x(edges[edge]));
-      fill(band, { x: left, width: right - left });
+    pointerdown(event) {
+      anchor = event.button ? null : columnUnder(event);
+      pointAt(columnUnder(event), event);
     },
-    pointerup(event) {
-      if (anchor !== null && anchor !== columnUnder(event)) zoom(...dragged(columnUnder(event)));
-      release();
-    },
-    pointerleave() {
-      release();
-      cursor.setAttribute("opacity", 0);
-      tip.hide();
-    },
+    pointermove: (event) => pointAt(columnUnder(event), event),
+    pointerup: endSelection,
+    // A finger leaves as it lifts, and its values have yet to be read.
+    pointerleave: (event) => event.pointerType === "touch" || leave(),
+    pointercancel: leave,
+    blur: leave,
+    keydown: press,
     dblclick: () => zoom(0, columns),
   });
   drawToWidth(plot, draw);
+  return (chosen) => {
+    site = chosen;
+    draw();
+  };
 }

@@ -23,6 +23,7 @@ const plural = (number, noun) => `${exact(number)} ${noun}${number === 1 ? "" : 
 const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 
 function abbreviate(number, base, units) {
+  if (number < 0) return `-${abbreviate(-number, base, units)}`;
   let unit = 0;
   for (; number >= 999.5; unit++) number /= base;
   return number.toFixed(unit ? (number < 99.95) + (number < 9.995) : 0) + units[unit];
@@ -52,6 +53,7 @@ const withShow = (metric) => ({ ...metric, show: { bytes: size, seconds: (value)
 
 /** The metrics of a site, in the order of their columns. */
 const METRICS = data.metrics.map(withShow);
+const metricNamed = (key) => METRICS.find((metric) => metric.key === key);
 
 const swatch = (colour, shape = "") => html("i", { class: `swatch ${shape}`, style: `background:${colour}` });
 const note = (text) => text && html("p", { class: "note" }, text);
@@ -74,6 +76,7 @@ const tip = {
   },
 };
 addEventListener("scroll", () => tip.hide());
+addEventListener("pointerdown", () => tip.hide(), { capture: true });
 
 /** A row of buttons of which one is pressed. */
 function choice(options, chosen, change) {
@@ -108,70 +111,4 @@ function drawToWidth(node, draw) {
     if (width !== node.clientWidth) requestAnimationFrame(draw);
     width = node.clientWidth;
   }).observe(node);
-}
-
-/**
- * A sortable table that starts with a few rows. A column is {title, key, show} for a number, or
- * {title, cell, style} for anything else. A row opens where `detail` is given.
- */
-function table(allRows, allColumns, { sortBy, first = 10, detail } = {}) {
-  const columns = allColumns.filter(({ key }) => !key || allRows.some((row) => row[key] !== null));
-  const node = html("div");
-  const open = new Set();
-  let [rows, shown] = [allRows.slice(), first];
-
-  function cell(row, column, top) {
-    if (!column.key) return html("td", { class: column.style ?? "text", title: column.hint?.(row) }, column.cell(row));
-    const value = row[column.key];
-    if (value === null) return html("td", { class: "zero" }, UNKNOWN);
-    const sorted = column.key === sortBy && value > 0;
-    return html(
-      "td",
-      { class: sorted ? "share" : value ? null : "zero", style: sorted ? `--share:${percent(value, top)}` : null, title: exact(value) },
-      column.show(value),
-    );
-  }
-
-  function line(row, top) {
-    const cells = columns.map((column) => cell(row, column, top));
-    if (!detail) return html("tr", {}, cells);
-    const toggle = () => {
-      if (!open.delete(row)) open.add(row);
-      draw();
-      node.querySelectorAll("tr.opens")[rows.indexOf(row)].focus({ preventScroll: true });
-    };
-    const keydown = (event) => event.key === "Enter" && toggle();
-    return [
-      html("tr", { class: open.has(row) ? "opens open" : "opens", tabindex: 0, click: toggle, keydown }, cells),
-      open.has(row) && html("tr", { class: "detail" }, html("td", { colspan: columns.length }, detail(row, sortBy))),
-    ];
-  }
-
-  function heading({ key, title, style }) {
-    if (!key || !sortBy) return html("th", { class: key ? null : (style ?? "text") }, title);
-    const click = () => draw((sortBy = key));
-    return html("th", { "aria-sort": key === sortBy ? "descending" : null }, html("button", { click }, title));
-  }
-
-  function draw() {
-    if (sortBy) rows.sort((a, b) => b[sortBy] - a[sortBy]);
-    const body = rows.slice(0, shown).flatMap((row) => line(row, rows[0][sortBy]));
-    const grid = html("table", {}, html("thead", {}, html("tr", {}, columns.map(heading))), html("tbody", {}, body));
-    const click = () => draw((shown *= 4));
-    node.replaceChildren(html("div", { class: "scroll" }, grid));
-    if (!rows.length) node.append(note("Nothing matches."));
-    if (rows.length > shown) node.append(html("button", { class: "more", click }, `Show more (${exact(rows.length - shown)} left)`));
-  }
-
-  draw();
-  return {
-    node,
-    keep: (wanted) => draw((rows = allRows.filter(wanted))),
-    reveal(row) {
-      open.add(row);
-      if (!rows.includes(row)) this.keep(() => true);
-      draw((shown = Math.max(shown, rows.indexOf(row) + 1)));
-      node.querySelectorAll("tr.opens")[rows.indexOf(row)].scrollIntoView({ block: "center" });
-    },
-  };
 }

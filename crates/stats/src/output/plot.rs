@@ -34,7 +34,7 @@ impl Glyphs {
 
     pub(super) fn legend(self) -> String {
         let Marks { run, curve, outlier, prediction, .. } = self.marks();
-        format!("{run} run  {outlier} outlier  {curve} fit  {prediction} prediction")
+        format!("{run} run  {outlier} outlier  {curve} fit  {prediction} prediction  | its range")
     }
 }
 
@@ -54,7 +54,8 @@ pub(super) fn density(density: &Density, glyphs: Glyphs) -> Vec<String> {
 pub(super) fn extent(series: &Series, fit: &Fit) -> ([f64; 2], f64) {
     let points = || series.judged.iter().map(|judged| judged.point);
     let sizes = math::bounds(points().map(|p| p.x).chain(fit.prediction.as_ref().map(|p| p.size)));
-    let [_, top] = math::bounds(points().map(|p| p.y).chain(fit.prediction.as_ref().map(|p| p.value)));
+    let predicted = fit.prediction.iter().flat_map(|p| [p.value, p.interval[1]]).filter(|y| y.is_finite());
+    let [_, top] = math::bounds(points().map(|p| p.y).chain(predicted));
     (sizes, top)
 }
 
@@ -73,7 +74,13 @@ pub(super) fn scatter(series: &Series, fit: &Fit, glyphs: Glyphs) -> Vec<String>
     }
     series.judged.iter().for_each(|judged| put(judged.point.x, judged.point.y, marks.run));
     series.outliers().for_each(|judged| put(judged.point.x, judged.point.y, marks.outlier));
-    fit.prediction.iter().for_each(|prediction| put(prediction.size, prediction.value, marks.prediction));
+    if let Some(prediction) = &fit.prediction {
+        let [low, high] = prediction.interval;
+        for step in 0..=ROWS {
+            put(prediction.size, low + (high - low) * step as f64 / ROWS as f64, '|');
+        }
+        put(prediction.size, prediction.value, marks.prediction);
+    }
     grid.iter().rev().map(|row| row.iter().collect()).collect()
 }
 

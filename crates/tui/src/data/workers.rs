@@ -68,7 +68,7 @@ impl State {
             ChosenWorker::First => Some(0),
             ChosenWorker::Named(name) => workers.iter().position(|worker| worker.name == *name),
         };
-        let oddness = |&at: &usize| Reverse((workers[at].site.is_some(), workers[at].standouts.len()));
+        let oddness = |&at: &usize| Reverse(workers[at].oddness());
         chosen.or((0..workers.len()).min_by_key(oddness)).unwrap_or(0)
     }
 }

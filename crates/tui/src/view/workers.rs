@@ -1,12 +1,12 @@
 //! The Threads tab of a job: its workers side by side, with a `*` on each figure that stands out.
 
-use heaplapse_analysis::{Listing, Metric, Unit, Worker};
+use heaplapse_analysis::{Listing, Memory, Metric, Unit, Worker};
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::{amount, explain, site_line};
+use super::{amount, ending, explain, site_line};
 use crate::data::workers::WorkerColumn;
 use crate::data::{Answer, Data, metrics};
 use crate::state::State;
@@ -44,8 +44,14 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let Some(selected) = workers.get(state.threads.list.index) else {
         return explain(canvas, area, "Fewer than two workers had started by this time.");
     };
-    let [area, detail] = Layout::vertical([Fill(1), Length((area.height / 3).min(6))]).areas(area);
-    describe(canvas, detail, data, selected, state.whole_names);
+    let note = data.usage(&state.moment(), Memory::Heap)?.workers_note(&workers);
+    let lines = explanation(data, selected, note, state.whole_names, area.width.saturating_sub(4));
+    let rows = (lines.len() as u16 + 1).max((area.height / 3).min(6)).min(area.height * 2 / 3);
+    let [area, detail] = Layout::vertical([Fill(1), Length(rows)]).areas(area);
+    let labels: String = selected.labels.iter().map(|(key, value)| format!("  {key}={value}")).collect();
+    let title = Ink::Strong.span(&selected.name) + Ink::Faint.span(format!("  on {}{labels}", selected.host));
+    let detail = inset(canvas.rule(detail, title), 2);
+    canvas.lines(detail, lines);
     let peak = |worker: &Worker| Metric::PeakBytes.weight(&worker.figures);
     let highest = workers.iter().map(peak).max().unwrap_or(0);
     Table::new(&columns(), workers.len()).sorted(order).draw(
@@ -56,8 +62,12 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             let worker = &workers[row];
             match column {
                 WorkerColumn::Name => {
-                    let ink = if worker.standouts.is_empty() { Ink::Plain } else { Ink::Warning };
-                    ink.line(text::cut_middle(&worker.name, cells))
+                    let (ink, name) = match (worker.failure, worker.standouts.is_empty()) {
+                        (Some(_), _) => (Ink::Bad, format!("{} failed", worker.name)),
+                        (None, false) => (Ink::Warning, worker.name.clone()),
+                        (None, true) => (Ink::Plain, worker.name.clone()),
+                    };
+                    ink.line(text::cut_middle(&name, cells))
                 }
                 WorkerColumn::Host => Ink::Faint.line(text::cut_middle(&worker.host, cells)),
                 WorkerColumn::Bar => Ink::Heap.line(bar(peak(worker), highest, cells)),
@@ -78,20 +88,27 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     Ok(())
 }
 
-fn describe(canvas: &mut Canvas, area: Rect, data: &Data, worker: &Worker, whole: bool) {
-    let labels: String = worker.labels.iter().map(|(key, value)| format!("  {key}={value}")).collect();
-    let title = Ink::Strong.span(&worker.name) + Ink::Faint.span(format!("  on {}{labels}", worker.host));
-    let area = inset(canvas.rule(area, title), 2);
-    let mut lines: Vec<Line> = Vec::new();
+fn explanation(
+    data: &Data,
+    worker: &Worker,
+    note: Option<String>,
+    whole: bool,
+    cells: u16,
+) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line> = worker.failure.map(ending).into_iter().collect();
     if let Some(site) = worker.site {
         let label = data.site_label(&data.recording, site.stack, whole);
-        lines.push(site_line(Ink::Faint.span("the site that differs most: "), &label, area.width));
+        lines.push(site_line(Ink::Faint.span("the site that differs most: "), &label, cells));
     }
     for standout in &worker.standouts {
-        lines.push(Ink::Warning.span("* ") + Ink::Plain.span(standout.to_string()));
+        let mut star = "* ";
+        for line in text::wrap(&standout.to_string(), cells.saturating_sub(2)) {
+            lines.push(Ink::Warning.span(std::mem::replace(&mut star, "  ")) + Ink::Plain.span(line));
+        }
     }
-    if worker.standouts.is_empty() {
+    if lines.is_empty() {
         lines.push(Ink::Faint.line("It does not stand out."));
     }
-    canvas.lines(area, lines);
+    lines.extend(note.iter().flat_map(|note| text::wrap(note, cells)).map(|line| Ink::Faint.line(line)));
+    lines
 }

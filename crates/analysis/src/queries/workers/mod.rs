@@ -1,6 +1,7 @@
 //! The ranks, tasks or executors of a job side by side, and which of them stand out.
 
 mod names;
+mod notes;
 mod subset;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use heaplapse_format::index::{Level, Levels};
-use heaplapse_format::{Error, Labels, Mode, ProcessId, Result};
+use heaplapse_format::{Error, Exit, Labels, Mode, ProcessId, Result};
 use rustc_hash::FxHashMap;
 
 pub use self::subset::{Excess, WorkerMetric};
@@ -32,6 +33,8 @@ pub struct Worker {
     /// For each metric of [`Listing::Workers`], what a scope of just its processes has.
     pub figures: Figures,
     pub standouts: Vec<Standout>,
+    /// How its first program ended, if that was by a signal or with a code other than 0.
+    pub failure: Option<Exit>,
     /// Those of `standouts` that a [`WorkerMetric`] can name.
     pub stands_out: Vec<Excess>,
     /// The site that explains most of its excess heap, with this worker's counters. Only the three
@@ -63,6 +66,11 @@ impl Worker {
         self.standouts.iter().copied().find(|standout| standout.metric == metric)
     }
 
+    /// The more it calls for a look, the higher: by having failed, then by standing out.
+    pub fn oddness(&self) -> impl Ord + use<> {
+        (self.failure.is_some(), self.site.is_some(), self.standouts.len())
+    }
+
     fn amount(&self, metric: Metric) -> Option<u64> {
         metric.amount(&self.figures)?.try_into().ok()
     }
@@ -85,6 +93,7 @@ impl Recording {
         let worker = |((host, _), processes): ((&String, _), Vec<ProcessId>)| Worker {
             host: host.clone(),
             labels: self.labels_of(processes[0]),
+            failure: self.failure_of(&processes),
             processes,
             ..Worker::default()
         };
@@ -104,6 +113,13 @@ impl Recording {
             self.blame(&mut workers, scope, &heap)?;
         }
         Ok(workers)
+    }
+
+    fn failure_of(&self, processes: &[ProcessId]) -> Option<Exit> {
+        let pid = self.process(processes[0]).pid;
+        let images = processes.iter().map(|id| self.process(*id)).filter(|image| image.pid == pid);
+        let exit = images.map(|image| image.exit).find(|exit| *exit != Exit::Exec)?;
+        matches!(exit, Exit::Signal(_) | Exit::Code(1..)).then_some(exit)
     }
 
     fn measure(&self, workers: &mut [Worker], scope: &Scope, heap: &Usage) -> Result<()> {

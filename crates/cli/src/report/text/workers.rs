@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use heaplapse_analysis::units::size;
 use heaplapse_analysis::{Listing, Metric, Worker, text};
 
-use super::{memory, shown_value};
+use super::{NAME_COLUMNS, memory, shown_value};
 use crate::report::Report;
 use crate::table::Table;
 
@@ -19,11 +19,7 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let mut shown: Vec<usize> = (0..workers.len()).collect();
     shown.sort_by_key(|&at| {
         let worker = &workers[at];
-        Reverse((
-            worker.site.is_some(),
-            !worker.standouts.is_empty(),
-            Metric::PeakBytes.amount(&worker.figures),
-        ))
+        Reverse((worker.oddness(), Metric::PeakBytes.amount(&worker.figures)))
     });
     shown.truncate(report.top());
     shown.sort_unstable();
@@ -43,10 +39,16 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
     table.write(out)?;
     report.write_rest(out, workers.len())?;
+    for line in report.heap.workers_note(workers).iter().flat_map(|note| text::wrap(note, NAME_COLUMNS)) {
+        writeln!(out, "  {line}")?;
+    }
     shown.iter().try_for_each(|&at| explain(report, &workers[at], out))
 }
 
 fn explain(report: &Report, worker: &Worker, out: &mut impl Write) -> io::Result<()> {
+    if let Some(exit) = worker.failure {
+        writeln!(out, "\n  ! {} failed: {}", report.shorten(&worker.name), text::ending(exit))?;
+    }
     if worker.standouts.is_empty() {
         return Ok(());
     }

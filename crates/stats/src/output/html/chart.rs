@@ -127,7 +127,16 @@ pub(super) fn scatter(series: &Series, fit: &Fit, axis: &Axis) -> String {
         let (at, [low, high]) = (x.pixel(prediction.size), prediction.interval.map(|end| y.pixel(end)));
         let middle = y.pixel(prediction.value);
         body += &format!("<path class=prediction d='M{at},{low}V{high}M{at},{middle}m0,-5l5,5l-5,5l-5,-5z'>");
-        body += "<title>The prediction</title></path>";
+        body += "<title>The prediction, with its 95% range</title></path>";
+        let (shift, anchor) = if at > WIDTH / 2.0 { (-9, "end") } else { (9, "start") };
+        // A narrow range would put its two labels on top of each other.
+        let heights = [low.max(middle + 8.0), high.min(middle - 8.0)];
+        for (height, value) in heights.into_iter().zip(prediction.interval) {
+            let text = safe(&series.metric.rounded(value));
+            body += &format!(
+                "<text class=range x={at} y={height} dx={shift} dy=4 text-anchor={anchor}>{text}</text>"
+            );
+        }
     }
     picture(&format!("Plot of {} against the size", metric::in_words(series.metric)), &x, floor, &body)
 }

@@ -1,4 +1,4 @@
-//! The report as one page that needs no network. Only sorting the table of runs needs a script.
+//! The report as one page that needs no network. Only sorting and selecting need a script.
 
 mod chart;
 
@@ -28,14 +28,17 @@ fn notes(out: &mut dyn Write, class: &str, notes: &[String]) -> io::Result<()> {
 
 impl Report<'_> {
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (style, script) = (include_str!("page.css"), include_str!("sort.js"));
+        let (style, script) = (include_str!("page.css"), include_str!("page.js"));
         write!(out, "{}", include_str!("head.html").replace("@style@", style))?;
         let selection = safe(&select::describe(self.options));
         writeln!(out, "<nav><b>heap<span>lapse</span></b> stats <code>{selection}</code></nav><main>")?;
         notes(out, "warn", self.warnings)?;
         if self.groups.len() > 1 {
             let count = words::count(self.groups.len(), "group");
-            writeln!(out, "<section><h2>{count}, costliest first</h2><div class=scroll><table class=list>")?;
+            writeln!(
+                out,
+                "<section><h2>{count}, costliest first</h2><div class=scroll tabindex=0><table class=list>"
+            )?;
             writeln!(out, "<tr><th>Group</th>{}", cells("th", OVERVIEW))?;
             for (index, group) in self.groups.iter().enumerate() {
                 let (title, figures) = (safe(&self.title(group)), cells("td", group.overview()));
@@ -67,7 +70,7 @@ impl Report<'_> {
             .requests()
             .iter()
             .try_for_each(|(name, amount)| writeln!(out, "<div>{name}<b>{amount}</b></div>"))?;
-        writeln!(out, "<code class=paste>sbatch {}</code></div>", advice.sbatch_flags())?;
+        writeln!(out, "<code class=paste tabindex=0>sbatch {}</code></div>", advice.sbatch_flags())?;
         notes(out, "soft", &advice.notes)?;
         writeln!(out, "</section>")
     }
@@ -122,20 +125,20 @@ impl Report<'_> {
 
 fn odd_runs(out: &mut dyn Write, group: &Group) -> io::Result<()> {
     if !group.outliers.is_empty() {
-        writeln!(out, "<section><h2>Outliers</h2><div class=scroll>")?;
+        writeln!(out, "<section><h2>Outliers</h2><div class=scroll tabindex=0>")?;
         for outlier in &group.outliers {
             let [name, sentence, command] =
                 [outlier.run.name(), outlier.sentence(), outlier.run.diff_command(outlier.typical)]
                     .map(|t| safe(&t));
             writeln!(
                 out,
-                "<p class=entry><b>{name}</b>: {sentence}<br><code class=paste>{command}</code></p>"
+                "<p class=entry><b>{name}</b>: {sentence}<br><code class=paste tabindex=0>{command}</code></p>"
             )?;
         }
         writeln!(out, "</div></section>")?;
     }
     if !group.failed.is_empty() {
-        writeln!(out, "<section><h2>Failed or cut short, and left out</h2><div class=scroll>")?;
+        writeln!(out, "<section><h2>Failed or cut short, and left out</h2><div class=scroll tabindex=0>")?;
         for run in &group.failed {
             writeln!(
                 out,
@@ -160,7 +163,10 @@ fn table_of_runs(out: &mut dyn Write, group: &Group) -> io::Result<()> {
     let titles = ["File", "Started", "Host", "Exit"].into_iter().chain(labels.iter().map(|key| key.as_str()));
     let titles = titles.chain(metrics.iter().map(|metric| metric.title()));
     let titles: String = titles.map(|title| format!("<th><button>{}</button>", safe(title))).collect();
-    writeln!(out, "<section><h2>Runs</h2><div class=scroll><table class=list><thead><tr>{titles}<tbody>")?;
+    writeln!(
+        out,
+        "<section><h2>Runs</h2><div class=scroll tabindex=0><table class=list><thead><tr>{titles}<tbody>"
+    )?;
     for row in &rows {
         let (run, header) = (row.run, &row.run.summary.header);
         write!(out, "<tr{}><td>{}", if row.counted { "" } else { " class=failed" }, safe(&run.name()))?;

@@ -1,5 +1,11 @@
-// A click on a heading sorts the table of runs by that column, largest first, and a second click reverses it.
 "use strict";
+
+// A command is selected whole, ready to copy, whether a click or Tab reaches it.
+for (const command of document.querySelectorAll(".paste")) {
+  command.addEventListener("focus", () => getSelection().selectAllChildren(command));
+}
+
+// A click on a heading sorts the table of runs by that column, largest first, and a second click reverses it.
 for (const button of document.querySelectorAll("th button")) {
   button.addEventListener("click", () => {
     const heading = button.parentElement;
