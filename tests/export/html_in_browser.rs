@@ -139,7 +139,7 @@ fn a_finding_shows_its_stacks_by_its_own_metric_and_draws_its_site() {
 
     page.ask("named('.finding', 'churn').id = 'churn'");
     page.click("#churn button", "Show the stack").has("texts('#churn h3')[0]", "Temporary: 300,000");
-    page.has("texts('#io table')[1].includes('Writes/var/log/out')", true);
+    page.has("texts('#io table').at(-1).includes('Writes/var/log/out')", true);
 }
 
 #[test]

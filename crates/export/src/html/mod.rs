@@ -1,6 +1,8 @@
 //! One page that needs nothing else: its style, its script, and the numbers that the script draws.
 
 mod findings;
+mod io;
+mod memory;
 mod sites;
 mod summary;
 mod tree;
@@ -8,10 +10,11 @@ mod workers;
 
 use std::io::Write;
 
-use heaplapse_analysis::{Io, Listing, Memory, Metric, Point, Top, Unit, text, units};
+use heaplapse_analysis::{LifetimeClass, Listing, Memory, Metric, Point, Top, Unit, text, units};
 use heaplapse_format::Mode;
 use serde_json::{Map, Value, json};
 
+use self::io::IoLines;
 use self::sites::Sites;
 use self::tree::Tree;
 use crate::tables::Cell;
@@ -55,10 +58,13 @@ impl Export<'_> {
             let info = &self.recording.processes()[process["process"].as_u64().unwrap_or(0) as usize];
             process["exit"] = text::ending(info.exit).into();
         }
-        let mut tree = Tree::new(self, &sites, self.stacks_of_findings());
+        let (io_lines, footprint) = (IoLines::new(self)?, self.recording.memory(self.scope)?);
+        let lifetimes = self.recording.lifetimes(self.scope)?;
+        let mut tree = Tree::new(self, &sites, self.stacks_of_findings().chain(io_lines.stacks()));
+        let io_sites = io_lines.to_json(&mut tree);
         let findings = self.findings_json(&sites, &mut tree)?;
         let workers = self.recording.workers(self.scope)?;
-        let warnings = self.recording.warnings().into_iter().map(|warning| {
+        let warnings = self.recording.brief_warnings(&self.heap).into_iter().map(|warning| {
             json!({"kind": text::visible(&warning.kind), "message": text::visible(&warning.message)})
         });
         let io_note = match (header.measured.io, &header.io_paths[..]) {
@@ -66,7 +72,8 @@ impl Export<'_> {
             (true, []) => None,
             (true, folders) => Some(format!("Files count only below {}.", text::command_line(folders))),
         };
-        let unfiltered = self.scope.filter.as_ref().map(|_| "The filter does not apply to I/O.".into());
+        let unfiltered =
+            self.scope.filter.as_ref().map(|_| "The filter applies only to the I/O by line.".into());
         let stacks_note = match (self.heap.seen, header.mode) {
             (false, _) => Some("The heap was not seen.".into()),
             (true, Mode::Stacks) => {
@@ -76,19 +83,28 @@ impl Export<'_> {
         };
         let sizes_note = if self.heap.seen { histogram_note.map(sentence) } else { stacks_note.clone() };
         let worker_metrics = Metric::listed(Listing::Workers).map(|metric| self.column(metric, "Peak"));
-        let mappings = mapping_groups.iter().take(MOST_ROWS).map(|group| sites::group_json(&mapped, group));
+        let resident_in = footprint.by_site();
+        let mappings = mapping_groups.iter().take(MOST_ROWS).map(|group| {
+            let mut row = sites::group_json(&mapped, group);
+            row["resident_bytes"] =
+                group.stacks.iter().map(|stack| resident_in(*stack)).sum::<Option<u64>>().into();
+            row
+        });
         Ok(json!({
             "program": text::visible(text::program(&header.command)),
             "command": self.command(),
             "facts": self.facts(),
-            "tiles": self.tiles(),
+            "tiles": self.tiles(&footprint),
             "metric": metric.key(),
             "metrics": sites.metrics.iter().map(|metric| self.column(*metric, "At peak")).collect::<Value>(),
             "workerMetrics": worker_metrics.collect::<Value>(),
             "findings": findings,
             "warnings": warnings.collect::<Value>(),
             "timeline": self.chart(&sites)?,
-            "groups": sites.groups_json(),
+            "memory": self.memory_json(&footprint)?,
+            "groups": sites.groups_json(lifetimes.as_ref()),
+            "lifetimes": lifetimes.map(|lifetimes| lifetimes_json(&lifetimes.of_all())),
+            "ioSites": io_sites,
             "tree": tree.into_json(&sites),
             "sizes": self.largest_rows(Table::Sizes, &[])?.0,
             "mappings": mappings.collect::<Value>(),
@@ -105,7 +121,7 @@ impl Export<'_> {
                 "workers": self.heap.workers_note(&workers),
                 "sizes": sizes_note,
                 "mappings": left_out(mapping_groups.len().saturating_sub(MOST_ROWS), "sites"),
-                "io": joined([io_note, unfiltered, left_out(more_endpoints, "files and peers")]),
+                "io": joined([io_note, unfiltered, left_out(more_endpoints, "files and peers"), left_out(io_lines.unlisted, "lines")]),
                 "threads": joined([left_out(more_processes, "processes"), left_out(more_threads, "threads")]),
             },
         }))
@@ -162,22 +178,6 @@ impl Export<'_> {
         json!({"key": metric.key(), "title": title, "unit": unit})
     }
 
-    fn io_kinds(&self) -> Value {
-        let io = self.activity.io.unwrap_or_default();
-        let used = Io::KINDS.into_iter().filter(|(kind, _)| io.of(*kind) != Default::default());
-        used.map(|(kind, name)| {
-            let traffic = io.of(kind);
-            json!({
-                "kind": name,
-                "read": traffic.read,
-                "written": traffic.written,
-                "read_calls": traffic.read_calls,
-                "write_calls": traffic.write_calls,
-            })
-        })
-        .collect()
-    }
-
     /// The rows in which the columns `by` add up to the most, and how many more there are.
     fn largest_rows(&self, table: Table, by: &[&str]) -> Result<(Vec<Value>, usize)> {
         let columns = table.columns();
@@ -210,6 +210,10 @@ impl Export<'_> {
                 .into()
         })
     }
+}
+
+fn lifetimes_json(classes: &[LifetimeClass]) -> Value {
+    classes.iter().map(|class| json!({"label": class.label(), "blocks": class.blocks})).collect()
 }
 
 fn shown(name: &str) -> String {

@@ -57,11 +57,41 @@ function sparkline(values, colour) {
   );
 }
 
+/** A column of bars beside the figures of `key`. */
+function barColumn(rows, key, colour) {
+  const most = highest(rows.map((row) => row[key]));
+  const cell = (row) => row[key] && html("div", { class: "bar", style: `width:${percent(row[key], most)};background:${colour}` });
+  return { title: "", style: "bars", cell };
+}
+
+function memorySection(section) {
+  if (!data.memory) return section.remove();
+  const { t, bytes, recorderBytes, parts, files } = data.memory;
+  const name = (part) => [swatch(partColour(part)), part.name, html("span", { class: "place" }, part.meaning)];
+  const resident = { title: "Resident", key: "bytes", show: size };
+  fill(section, {}, [
+    table(parts.filter((part) => part.bytes), [{ title: `At the peak of ${size(bytes)}, at ${time(t)}`, style: "wide", cell: name }, resident], { sortBy: "bytes" }).node,
+    files.length && [html("h3", {}, "Mapped files"), table(files, [nameColumn("File", "path"), resident], { sortBy: "bytes", first: 4 }).node],
+    note(`A page that processes share counts once. The recorder's own ${size(recorderBytes)} are left out.`),
+  ]);
+}
+
+function lifetimeTable(classes) {
+  const columns = [{ title: "Lived up to", cell: (row) => row.label }, { title: "Freed blocks", key: "blocks", show: count }, barColumn(classes, "blocks", "var(--s4)")];
+  return table(classes, columns, { first: Infinity }).node;
+}
+
+function lifetimesSection(section) {
+  if (!data.lifetimes) return section.remove();
+  section.append(data.lifetimes.length ? lifetimeTable(data.lifetimes) : empty("No block was freed in this scope."));
+}
+
 function mappingsSection(section) {
   if (!data.mappings.length) return section.remove();
   const columns = [
     { title: "Mapped by", style: "wide", cell: siteName },
     ...["peak_bytes", "leaked_bytes"].map(metricNamed),
+    { title: "Resident", key: "resident_bytes", show: size },
     { title: "Mapped", key: "allocated_bytes", show: size },
     { title: "Maps", key: "allocations", show: count },
   ];
@@ -80,7 +110,8 @@ function sitesSection(section) {
     ...(data.timeline.t.length > 1 ? [trend] : []),
     ...METRICS,
   ];
-  const sites = table(data.groups, columns, { sortBy: data.metric, first: 12, detail: stacksOf });
+  const detail = (group, key) => [stacksOf(group, key), group.lifetimes?.length && lifetimeTable(group.lifetimes)];
+  const sites = table(data.groups, columns, { sortBy: data.metric, first: 12, detail });
   const search = (text) => sites.keep((group) => `${group.name} ${group.place}`.toLowerCase().includes(text));
   const about = html("span", { class: "soft" }, "Stacks that end in the same line of the program's own code share a row. Click a row for its stacks.");
   fill(section, {}, [html("div", { class: "controls" }, about, searchBox("Find a site", search)), sites.node, note([data.notes.sites, data.notes.peaks].join(" ").trim())]);
@@ -90,17 +121,12 @@ function sizesSection(section) {
   if (!data.sizes.length) return section.append(empty(data.notes.sizes ?? "Nothing was allocated in this scope."));
   const round = (bytes) => withoutZeros(size(bytes));
   const range = ({ min, max }) => `${min > 1024 ? round(min - 1) : `${min} B`} – ${round(max)}`;
-  const bar = (key, colour) => {
-    const most = highest(data.sizes.map((row) => row[key]));
-    const cell = (row) => row[key] && html("div", { class: "bar", style: `width:${percent(row[key], most)};background:${colour}` });
-    return { title: "", style: "bars", cell };
-  };
   const columns = [
     { title: "Size", style: "range", cell: range, hint: (row) => `${exact(row.min)} to ${exact(row.max)} bytes` },
     { title: "Allocations", key: "allocations", show: count },
-    bar("allocations", "var(--s4)"),
+    barColumn(data.sizes, "allocations", "var(--s4)"),
     { title: "Bytes", key: "bytes", show: size },
-    bar("bytes", "var(--s0)"),
+    barColumn(data.sizes, "bytes", "var(--s0)"),
   ];
   fill(section, {}, [table(data.sizes, columns, { first: Infinity }).node, note(data.notes.sizes)]);
 }
@@ -123,9 +149,11 @@ function trafficTable(rows, names, options) {
 
 function ioSection(section) {
   if (!data.endpoints.length) return section.append(empty(data.notes.io ?? "Nothing was read or written in this scope."));
+  const detail = (line) => stackList(line.stacks.map((stack) => ({ ...stack, group: line })), line.stackCount, ({ heading }) => heading);
   const kind = { title: "Kind", cell: (row) => html("span", { class: "soft" }, row.kind) };
   fill(section, {}, [
     trafficTable(data.ioKinds, [nameColumn("Kind", "kind")]),
+    data.ioSites.length && [html("h3", {}, "By line"), trafficTable(data.ioSites, [{ title: "Called by", style: "wide", cell: siteName }], { detail })],
     html("h3", {}, "By file and peer"),
     trafficTable(data.endpoints, [nameColumn("Name", "path"), kind]),
     note(data.notes.io),
@@ -174,10 +202,12 @@ function threadsSection(section) {
 
 summarySection(sectionNamed("summary"));
 findingsSection(sectionNamed("findings"), timelineSection(sectionNamed("timeline")));
+memorySection(sectionNamed("memory"));
 workersSection(sectionNamed("workers"));
 sitesSection(sectionNamed("sites"));
 flameSection(sectionNamed("stacks"));
 sizesSection(sectionNamed("sizes"));
+lifetimesSection(sectionNamed("lifetimes"));
 mappingsSection(sectionNamed("mappings"));
 ioSection(sectionNamed("io"));
 threadsSection(sectionNamed("threads"));

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use heaplapse_analysis::{Counters, Group, History, Listing, Memory, Metric, Usage};
+use heaplapse_analysis::{Counters, Group, History, Lifetimes, Listing, Memory, Metric, Usage};
 use heaplapse_format::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
@@ -82,10 +82,13 @@ impl<'a> Sites<'a> {
         layers.iter().take(LAYERS).map(|&(_, at)| (at, &self.groups[at].stacks[..])).collect()
     }
 
-    pub(super) fn groups_json(&self) -> Value {
+    pub(super) fn groups_json(&self, lifetimes: Option<&Lifetimes>) -> Value {
         let with_trend = |group: &Group| {
             let mut object = group_json(&self.export.heap, group);
             object["trend"] = self.history.sum(&group.stacks).into();
+            if let Some(lifetimes) = lifetimes {
+                object["lifetimes"] = super::lifetimes_json(&lifetimes.of_sites(&group.stacks));
+            }
             object
         };
         self.groups.iter().map(with_trend).collect()

@@ -1,6 +1,6 @@
 //! The top of the page: what ran, and its totals.
 
-use heaplapse_analysis::{text, units};
+use heaplapse_analysis::{Footprint, text, units};
 use heaplapse_format::{Exit, Mode};
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ impl Export<'_> {
         if self.recording.ends_at_exit(self.scope) { "Live at exit" } else { "Live at the end" }
     }
 
-    pub(super) fn tiles(&self) -> Value {
+    pub(super) fn tiles(&self, footprint: &Footprint) -> Value {
         let tile = |name: &str, known: Option<(String, String)>| {
             let (value, detail) = known.unzip();
             json!({"name": name, "value": value, "detail": detail})
@@ -68,6 +68,9 @@ impl Export<'_> {
             ""
         };
         let resident = vitals.max_rss_bytes.map(|bytes| (units::size(bytes), whole.into()));
+        let memory = footprint
+            .peak
+            .map(|peak| (units::size(peak.bytes()), format!("at {} {whole}", units::time(peak.at_ns))));
         let cpu = vitals.cpu_ns.map(|ns| {
             (units::time(ns), format!("{} of a core {whole}", units::share(ns, span.end - span.start)))
         });
@@ -78,7 +81,8 @@ impl Export<'_> {
             tile("Peak heap", peak),
             tile(self.leaked_title(), leaked),
             tile("Allocations", allocations),
-            tile("Peak resident", resident),
+            memory
+                .map_or_else(|| tile("Peak resident", resident), |memory| tile("Peak memory", Some(memory))),
             tile("CPU", cpu),
             tile("I/O", traffic),
         ])

@@ -1,6 +1,7 @@
-// The heap over time, stacked by site, above strips for allocations and I/O. Dragging zooms, and so do the keys.
+// Memory in its parts and the heap by site, over time, above strips for allocations and I/O. Dragging zooms, and so do the keys.
 
 const layerColour = (layer) => `var(--s${layer})`;
+const partColour = ({ name }) => `var(--${name})`;
 
 /** The smallest of 1, 2 or 5 times a power of ten that is at least `least`. */
 function roundStep(least) {
@@ -35,6 +36,8 @@ function timelineSection(section) {
   if (rest && (!layers.length || highest(rest))) {
     layers.push({ name: layers.length ? "other sites" : "live heap", values: rest, colour: layers.length ? "var(--rest)" : layerColour(0) });
   }
+  const parts = (data.memory?.parts ?? []).filter(({ values }) => highest(values)).map((part) => ({ ...part, colour: partColour(part) }));
+  const memory = series.t.map((_, at) => sum(parts.map(({ values }) => values[at])));
   const heapTop = highest(series.maxLive ?? []);
   const brief = { name: "brief peaks", values: series.maxLive, colour: "var(--brief)" };
   // Processes that end in a column are in none of its sums, but held their bytes as it began.
@@ -44,18 +47,15 @@ function timelineSection(section) {
     { name: "mapped", values: series.mapped, colour: "var(--bad)", dashes: "5 4" },
   ].filter((line) => line.values && highest(line.values));
   // A line starts switched off if it would flatten the heap, or lie on the axis.
-  for (const line of lines) line.off = heapTop > 0 && (highest(line.values) > 2.5 * heapTop || highest(line.values) < heapTop / 50);
+  for (const line of lines) line.off = parts.length > 0 || heapTop > 0 && (highest(line.values) > 2.5 * heapTop || highest(line.values) < heapTop / 50);
 
   let [from, to] = [0, columns];
   const plot = html("div", { class: "plot", tabindex: 0, role: "application", "aria-label": "Timeline" });
   const reset = html("button", { hidden: "", click: () => zoom(0, columns) }, "Show the whole run");
   const toggle = (line) => checkbox([swatch(line.colour, "line"), line.name], (on) => draw((line.off = !on)), !line.off);
-  const legend = html(
-    "div",
-    { class: "legend" },
-    [...layers, brief].map((layer) => layer.values && html("span", { title: layer.name }, swatch(layer.colour), layer.name)),
-    html("div", { class: "lines" }, lines.map(toggle)),
-  );
+  const keys = (some) => some.map((layer) => layer.values && html("span", { title: layer.name }, swatch(layer.colour), layer.name));
+  if (parts.length) section.append(html("div", { class: "legend" }, html("b", {}, "Memory"), keys(parts)));
+  const legend = html("div", { class: "legend" }, html("b", {}, "Heap"), keys([...layers, brief]), html("div", { class: "lines" }, lines.map(toggle)));
   const hint = `A column is ${time(edges[1] - edges[0])}. ${columns > 1 ? "Drag to zoom, or move with the arrow keys, select with Shift and press Enter. " : ""}`;
   section.append(legend, plot, html("p", { class: "note" }, hint, columns < 5 && edges[0] === 0 && "A shorter --interval would show more of so brief a run. ", reset), note(data.notes.ends) ?? "");
 
@@ -92,31 +92,54 @@ function timelineSection(section) {
     svg("text", { x: LEFT - 8, y: y + 4, "text-anchor": "end" }, label),
   ];
 
+  /** A scale from zero to a little above `most`, and its rules. */
+  function byteAxis(top, base, most) {
+    const y = (value) => +(base - ((base - top) * value) / (most * 1.06)).toFixed(1);
+    const rules = [];
+    for (let step = byteStep(most / 5), at = 0; at <= most * 1.06; at += step) rules.push(...rule(y(at), withoutZeros(size(at))));
+    return [y, rules];
+  }
+
+  /** `outline` gives the corners of a series. */
+  function stackedAreas(some, base, outline) {
+    let stacked = series.t.map(() => 0);
+    const areas = some.map((layer) => {
+      stacked = stacked.map((below, at) => below + layer.values[at]);
+      return area(outline(stacked), base, layer.colour);
+    });
+    return areas.reverse();
+  }
+
+  const heading = (top, text) => svg("text", { class: "strong", x: LEFT, y: top + 13 }, text);
+
+  function memoryChart(top, base) {
+    const most = Math.max(1, highest(memory.slice(from, to)));
+    // A limit far above would flatten the chart.
+    const limit = data.limit && data.limit < 4 * most ? data.limit : 0;
+    const [y, rules] = byteAxis(top + 18, base, Math.max(most, limit));
+    const line = svg("line", { x1: LEFT, x2: x(edges[to]), y1: y(limit), y2: y(limit), stroke: "var(--bad)", "stroke-dasharray": "6 3" });
+    const title = `Memory, up to ${size(most)}${data.limit ? ` of a limit of ${size(data.limit)}` : ""}`;
+    return [...rules, ...stackedAreas(parts, base, (values) => steps(values, y)), limit && line, heading(top, title)];
+  }
+
   function heapChart(top, base) {
     const shown = lines.filter((line) => !line.off);
     const visible = (values) => highest(values.slice(Math.max(0, from - 1), to));
     const most = Math.max(1, visible(brief.values ?? []), ...shown.map((line) => visible(line.values)));
-    const y = (value) => +(base - ((base - top) * value) / (most * 1.06)).toFixed(1);
-    const parts = [];
-    for (let step = byteStep(most / 5), at = 0; at <= most * 1.06; at += step) parts.push(...rule(y(at), withoutZeros(size(at))));
-    let stacked = series.t.map(() => 0);
-    const areas = layers.map((layer) => {
-      stacked = stacked.map((below, at) => below + layer.values[at]);
-      return area(slopes(stacked, y), base, layer.colour);
-    });
-    if (brief.values) parts.push(area(slopes(brief.values, y), base, brief.colour));
-    parts.push(...areas.reverse());
+    const [y, drawn] = byteAxis(top, base, most);
+    if (brief.values) drawn.push(area(slopes(brief.values, y), base, brief.colour));
+    drawn.push(...stackedAreas(layers, base, (values) => slopes(values, y)));
     for (const { values, colour, dashes } of shown) {
       const look = { fill: "none", stroke: colour, "stroke-width": 1.4, "stroke-dasharray": dashes };
-      parts.push(svg("polyline", { points: slopes(values, y).join(" "), ...look }));
+      drawn.push(svg("polyline", { points: slopes(values, y).join(" "), ...look }));
     }
     const peak = series.peak;
     if (peak && peak.bytes <= most && peak.t > edges[from] && peak.t <= edges[to]) {
       const leftwards = x(peak.t) > plot.clientWidth / 2;
       const label = { class: "strong", x: x(peak.t) + (leftwards ? -8 : 8), y: y(peak.bytes) - 7, "text-anchor": leftwards ? "end" : "start" };
-      parts.push(svg("circle", { cx: x(peak.t), cy: y(peak.bytes), r: 3.5, fill: "var(--ink)" }), svg("text", label, `peak ${size(peak.bytes)}`));
+      drawn.push(svg("circle", { cx: x(peak.t), cy: y(peak.bytes), r: 3.5, fill: "var(--ink)" }), svg("text", label, `peak ${size(peak.bytes)}`));
     }
-    return parts;
+    return drawn;
   }
 
   function strip(top, { title, values, colour, show }) {
@@ -128,7 +151,7 @@ function timelineSection(section) {
       ...rule(base, "0"),
       ...(most ? rule(y(most), `${show(most)}/s`) : []),
       area(steps(values, y), base, colour, 0.8),
-      svg("text", { class: "strong", x: LEFT, y: top + 13 }, title),
+      heading(top, title),
     ];
   }
 
@@ -167,19 +190,20 @@ function timelineSection(section) {
   function draw() {
     const [width, span] = [plot.clientWidth, edges[to] - edges[from]];
     x = (t) => +(LEFT + ((t - edges[from]) / span) * (width - LEFT - 16)).toFixed(1);
-    const below = site ? 370 : 280;
+    const above = parts.length ? 210 : 0;
+    const below = above + (site ? 370 : 280);
     const bottom = below + 60 * strips.length;
-    const parts = [...heapChart(14, 280), ...(site ? siteStrip(290) : []), ...strips.flatMap((one, at) => strip(below + 10 + 60 * at, one))];
-    parts.push(...markLines(bottom));
+    const drawn = [above && [memoryChart(12, above - 10), heading(above, "Heap")], heapChart(above + 14, above + 280), site && siteStrip(above + 290), ...strips.flatMap((one, at) => strip(below + 10 + 60 * at, one))];
+    drawn.push(...markLines(bottom));
     const step = timeStep((span * 100) / Math.max(200, width - LEFT));
     for (let tick = Math.ceil(edges[from] / step - 1e-9); tick * step <= edges[to]; tick++) {
       const at = x(tick * step);
-      parts.push(svg("line", { x1: at, x2: at, y1: bottom, y2: bottom + 5, stroke: "var(--soft)" }));
-      parts.push(svg("text", { x: at, y: bottom + 19, "text-anchor": at > width - 30 ? "end" : "middle" }, time(tick * step, step)));
+      drawn.push(svg("line", { x1: at, x2: at, y1: bottom, y2: bottom + 5, stroke: "var(--soft)" }));
+      drawn.push(svg("text", { x: at, y: bottom + 19, "text-anchor": at > width - 30 ? "end" : "middle" }, time(tick * step, step)));
     }
     cursor = svg("line", { y1: 0, y2: bottom, stroke: "var(--ink)", opacity: 0 });
     band = svg("rect", { height: bottom, width: 0, fill: "var(--accent)", opacity: 0.15 });
-    plot.replaceChildren(svg("svg", { width, height: bottom + 24, role: "img", "aria-label": "Live heap over time" }, parts, band, cursor));
+    plot.replaceChildren(svg("svg", { width, height: bottom + 24, role: "img", "aria-label": "Live heap over time" }, drawn, band, cursor));
   }
 
   function columnUnder(event) {
@@ -199,6 +223,7 @@ function timelineSection(section) {
       site && row({ name: site.name, colour: "var(--bad)" }, size(site.live[at])),
       lines.filter((line) => line.values[at] !== null).map((line) => row(line, size(line.values[at]), "line")),
       series.marks.filter(({ t }) => t > edges[at] && t <= edges[at + 1]).slice(0, 5).map(({ name }) => tip.row("mark", name)),
+      parts.length && [tip.row("memory, at its highest", size(memory[at])), parts.filter(({ values }) => values[at]).map((part) => row(part, size(part.values[at])))],
       strips.map((one) => row(one, `${one.show(one.values[at])}/s`)),
     );
   }
