@@ -6,7 +6,7 @@ use std::ops::Range;
 use heaplapse_format::{ProcessId, StackId};
 use rustc_hash::FxHashSet;
 
-use super::evidence::{Evidence, Gain};
+use super::evidence::{Evidence, Gain, blocks_left};
 use super::series::{self, Rise};
 use super::subject::{Culprit, Subject};
 use super::{Finding, KIB, Kind, MIB, free_lists, harmless, largest, largest_lines};
@@ -68,8 +68,18 @@ pub(super) fn find(subject: &Subject, whole: History) -> Result<Vec<Finding>> {
         let more = within(subject, &View::of_process(subject, id)?)?;
         growths.extend(more.into_iter().filter(|growth| !known.contains(&growth.stacks[0])));
     }
-    let growths = largest_lines(growths, |growth| growth.gained);
+    let growths = largest_lines(growths, |growth| gravity(subject, growth));
     growths.into_iter().map(|growth| describe(subject, growth)).collect()
+}
+
+/// A lone buffer that doubles is more often a program's data than lost blocks are, and much of it is spare room.
+fn gravity(subject: &Subject, growth: &Growth) -> u64 {
+    let is_one_buffer = |stack: &StackId| {
+        let counters = subject.counters(*stack);
+        counters.allocations <= u64::from(u64::BITS) && blocks_left(&counters) <= 1
+    };
+    let is_lone = growth.stacks.len() <= 2 && growth.stacks.iter().all(is_one_buffer);
+    if is_lone { growth.gained / 8 } else { growth.gained }
 }
 
 /// The largest processes that lasted a third of the run but not until its end. In the sum over processes, their

@@ -9,7 +9,7 @@ use super::growth::{Growth, View};
 use super::origin::Origin;
 use super::series;
 use super::subject::{FINE_COLUMNS, Subject, sum_of};
-use crate::{Memory, ProcessActivity, Result, Scope, Vitals};
+use crate::{Group, Memory, Point, ProcessActivity, Result, Scope, Vitals};
 
 /// A job that is still running counts as one that will end for this long.
 const SHORT_JOB_NS: u64 = 60_000_000_000;
@@ -63,8 +63,29 @@ fn is_job(subject: &Subject, process: &ProcessActivity) -> bool {
         Exit::Signal(_) => false,
         _ => subject.recording.process(process.id).end_ns.is_some() || lived_ns < SHORT_JOB_NS,
     };
+    ends && computes(&process.vitals, lived_ns) && !is_server(process)
+}
+
+fn is_server(process: &ProcessActivity) -> bool {
     let network = process.io.map(|io| io.of(IoKind::Network)).unwrap_or_default();
-    ends && computes(&process.vitals, lived_ns) && network.read_calls.min(network.write_calls) < SERVER_CALLS
+    network.read_calls.min(network.write_calls) >= SERVER_CALLS
+}
+
+/// Those of the `lines` that hold at the end only what a server made as it started: its settings and tables.
+pub(super) fn set_up_by_server(subject: &Subject, lines: &[Group]) -> Result<Vec<StackId>> {
+    let has_timeline = subject.timeline.len() >= series::FEWEST_SAMPLES && subject.span_ns.start == 0;
+    if lines.is_empty() || !has_timeline || !subject.process_activity()?.iter().any(is_server) {
+        return Ok(Vec::new());
+    }
+    // It has started once it has read its first request.
+    let serves = |point: &&Point| point.io.of(IoKind::Network).read_calls > 0;
+    let started =
+        subject.timeline.iter().find(serves).filter(|point| point.end_ns <= subject.span_ns.end / 2);
+    let Some(started) = started else { return Ok(Vec::new()) };
+    let start = Scope { to_ns: Some(started.end_ns), ..subject.scope.clone() };
+    let sites = subject.recording.usage(&start, Memory::Heap)?.sites;
+    let is_set_up = |line: &&Group| sum_of(&sites, &line.stacks).allocations == line.counters.allocations;
+    Ok(lines.iter().filter(is_set_up).map(|line| line.stacks[0]).collect())
 }
 
 pub(super) fn computes(vitals: &Vitals, lived_ns: u64) -> bool {

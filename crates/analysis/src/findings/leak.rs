@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::evidence::{Evidence, blocks_left};
 use super::origin::{Origin, Purpose};
-use super::subject::Subject;
+use super::subject::{Subject, sum_of};
 use super::{Finding, KIB, Kind, MIB, harmless, largest_lines};
 use crate::{Counters, Group, Memory, Metric, Result, Site, Usage};
 
@@ -58,6 +58,8 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
             Origin::Likely if tidy => exceeds(&group.counters, LEAST_BYTES, LEAST_BLOCKS),
             _ => {
                 stands_out(&group.counters, &usage, all_at_peak)
+                    // The line of a program's own allocation wrapper has nearly all that is left, and all else too.
+                    && group.counters.leaked_bytes >= whole_line(subject, &usage.sites, &group).peak_bytes / 4
                     && !harmless::is_installed_job(subject, &group.stacks, group.counters.leaked_bytes)?
             }
         };
@@ -65,6 +67,8 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
             leaks.push(group);
         }
     }
+    let set_up = harmless::set_up_by_server(subject, &leaks)?;
+    leaks.retain(|group| !set_up.contains(&group.stacks[0]));
     let groups = largest_lines(leaks, |group| group.counters.leaked_bytes);
     groups.iter().map(|group| describe(subject, &usage, group)).collect()
 }
@@ -140,12 +144,25 @@ fn stands_out(group: &Counters, usage: &Usage, all_at_peak: u64) -> bool {
         && others_left <= others_at_peak / 4 * 3
 }
 
+fn whole_line(subject: &Subject, sites: &[Site], part: &Group) -> Counters {
+    subject.line_of(part.stacks[0], sites).map_or(part.counters, |line| line.counters)
+}
+
 fn describe(subject: &Subject, usage: &Usage, group: &Group) -> Result<Finding> {
     let culprit = subject.culprit(usage, &group.stacks, |counters| counters.leaked_bytes)?;
+    let count = |sites: &[Site]| {
+        let (left, line) = (sum_of(sites, &group.stacks), whole_line(subject, sites, group));
+        // As in the table of sites, the blocks of the line's stacks that left nothing count too.
+        Counters {
+            allocations: line.allocations,
+            frees: line.allocations.saturating_sub(blocks_left(&left)),
+            ..left
+        }
+    };
     let left = match culprit {
         // The others may have made blocks at this line too, and freed them.
-        Some(culprit) if culprit.has_all => subject.total(&group.stacks, Some(culprit.id))?,
-        _ => group.counters,
+        Some(culprit) if culprit.has_all => subject.with_sites_of(culprit.id, count)?,
+        _ => count(&usage.sites),
     };
     let evidence = Evidence { left: Some(left), ..Evidence::of(group.stacks.clone(), culprit) };
     Ok(Finding { metric: Metric::LeakedBytes, ..evidence.into_finding(subject, Kind::Leak) })

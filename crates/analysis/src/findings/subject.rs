@@ -210,6 +210,11 @@ impl<'a> Subject<'a> {
         groups
     }
 
+    /// Those of `sites` that are named after the same line as `stack`, which is one of them.
+    pub(super) fn line_of(&self, stack: StackId, sites: &[Site]) -> Option<Group<'a>> {
+        self.group(sites).into_iter().find(|line| line.stacks.contains(&stack))
+    }
+
     pub(super) fn unsuppressed(&self, mut sites: Vec<Site>) -> Vec<Site> {
         if self.suppressions.is_empty() {
             return sites;

@@ -7,7 +7,7 @@ use heaplapse_format::extras::{Part, Parts};
 use super::origin::Origin;
 use super::series::{Rise, sustained_rise};
 use super::subject::{FINE_COLUMNS, Subject};
-use super::{Finding, Kind, MIB, rate};
+use super::{Finding, Kind, MIB, harmless, rate};
 use crate::{Memory, Point, Result, units};
 
 /// Code and stacks that are touched for the first time add a few MiB to any young process.
@@ -74,9 +74,7 @@ fn is_short_installed_job(subject: &Subject) -> Result<bool> {
     let largest = [&subject.usage, &mapped].into_iter().flat_map(|usage| usage.sites.iter().take(20));
     let origin = largest.map(|site| subject.origin(site.stack)).max();
     let vitals = subject.recording.lean_activity(&subject.scope)?.vitals;
-    // On a crowded machine, a job that never waits of its own accord still gets little time.
-    let computes = vitals.cpu_ns > Some(subject.duration_ns() / 4)
-        || vitals.involuntary_switches > vitals.voluntary_switches;
+    let computes = harmless::computes(&vitals, subject.duration_ns());
     // Under a script, the pools are those of the interpreter and its packages.
     Ok(matches!(origin, Some(Origin::Installed | Origin::Script)) && computes)
 }

@@ -115,6 +115,7 @@ pub(crate) fn select_finding(state: &mut State, finding: &Finding, index: usize)
         let by = match finding.kind {
             Kind::Growth => SiteColumn::Growth,
             Kind::Leak => SiteColumn::Live,
+            Kind::Churn if finding.metric == Metric::Temporary => SiteColumn::Temporary,
             Kind::Churn => SiteColumn::Allocations,
             _ => SiteColumn::Peak,
         };

@@ -213,3 +213,54 @@ fn missing_symbols_take_one_warning_that_names_who_holds_most() {
     );
     assert!(names.message.ends_with("a map is missing"), "{}", names.message);
 }
+
+#[test]
+fn a_leak_counts_the_blocks_of_its_whole_line() {
+    let leaking = |module: &str, freed: u64| {
+        let mut run = Builder::new("app");
+        let [lost, tidy] =
+            ["lost", "tidy"].map(|name| run.stack(&format!("{module}!take < {module}!{name}")));
+        run.alloc(MAIN, lost, 20, 64 * KIB).alloc(MAIN, tidy, freed, 64 * KIB).free(
+            MAIN,
+            tidy,
+            freed,
+            64 * KIB,
+        );
+        sentences(run).concat()
+    };
+    assert!(leaking("/home/app", 80).ends_with("20 of its 100 blocks (20%)."));
+    assert!(leaking("/usr/bin/rsync", 20).starts_with("leak:"));
+    assert_eq!(leaking("/usr/bin/rsync", 400), "", "the wrapper of all its allocations");
+}
+
+#[test]
+fn a_server_may_keep_what_it_set_up() {
+    let mut run = Builder::new("server");
+    let [settings, request] = ["settings", "request"].map(|name| own(&mut run, name));
+    run.alloc(MAIN, settings, 30, KIB).tick();
+    repeat(&mut run, 20, |run, _| {
+        run.alloc(MAIN, request, 1, 16).read(MAIN, IoKind::Network, "peer", 9, 999);
+        run.write(MAIN, IoKind::Network, "peer", 9, 999);
+    });
+    let found = sentences(run);
+    assert!(found.len() == 1 && found[0].starts_with("leak: request"), "{found:?}");
+}
+
+#[test]
+fn lost_blocks_come_before_a_somewhat_larger_buffer_that_doubles() {
+    let mut run = Builder::new("app");
+    let [lost, buffer] = ["lost", "buffer"].map(|name| own(&mut run, name));
+    repeat(&mut run, 60, |run, index| {
+        run.alloc(MAIN, lost, 10, 4 * KIB);
+        if index.is_power_of_two() {
+            run.free(MAIN, buffer, u64::from(index > 1), index * 128 * KIB).alloc(
+                MAIN,
+                buffer,
+                1,
+                index * 256 * KIB,
+            );
+        }
+    });
+    let found = for_people(run);
+    assert!(found[0].starts_with("lost") && found[1].contains("grew by 8.00 MiB"), "{found:?}");
+}
