@@ -89,7 +89,7 @@ mod tests {
             counts.push(earlier.len());
         }
         let (least, most) = (counts[22..].iter().min().unwrap(), counts.iter().max().unwrap());
-        assert!(*least > 300 && *most < 600, "{least} to {most}");
+        assert!(*least > 256 && *most < 450, "{least} to {most}");
     }
 
     #[test]

@@ -20,6 +20,8 @@ const INTERVAL_NS: u64 = 100_000_000;
 const HOUR: u64 = 5;
 const DAY: u64 = 24 * HOUR;
 
+type Run = (Header, Vec<Item>);
+
 extra_kind! {
     /// A kind that thinning knows nothing of.
     struct Gauge = 1_000 in Intervals {
@@ -82,8 +84,8 @@ impl Home for Disk {
 }
 
 /// A server with a slow leak, a thread for each request, children that come and go, and a file for each. Its peaks
-/// are in its first day. Returns it as a plain file.
-fn server(intervals: u64) -> Vec<u8> {
+/// are in its first day.
+fn server(intervals: u64) -> Run {
     let (mut run, mut random, main) = (Builder::new("server"), fastrand::Rng::with_seed(7), Builder::MAIN);
     let [leak, cache, request, job, spike] = ["leak", "cache", "request", "job", "spike"]
         .map(|name| run.stack(&format!("{name}@app.c:1 < main@app.c:9")));
@@ -127,25 +129,35 @@ fn server(intervals: u64) -> Vec<u8> {
         }
         run.tick();
     }
-    let ((header, records), mut bytes) = (run.records(), Vec::new());
-    let mut writer = Writer::new(&mut bytes, &header).unwrap();
-    writer.add_extra(MaxMemory::new(Max(1), Max(false))).unwrap();
+    let (header, records) = run.records();
+    let (mut items, mut ends) = (vec![Item::Extra(MaxMemory::new(Max(1), Max(false)).into())], Vec::new());
     for record in records {
-        if let Record::Interval(interval) = &record {
-            extras
-                .remove(&interval.index)
-                .unwrap()
-                .into_iter()
-                .for_each(|extra| writer.add_extra(extra).unwrap());
-        }
-        let is_end = matches!(record, Record::Interval(_));
-        writer.add(record).unwrap();
-        // So that definitions come in their time, as they do from a collector.
-        if is_end {
-            writer.flush().unwrap();
+        match record {
+            // As from a collector, they follow their interval.
+            Record::ProcessEnd(_) => ends.push(Item::Record(record)),
+            Record::Interval(Interval { index, .. }) => {
+                items.extend(extras.remove(&index).unwrap().into_iter().map(Item::Extra));
+                items.push(Item::Record(record));
+                items.append(&mut ends);
+            }
+            Record::End(_) => items.extend(ends.drain(..).chain([Item::Record(record)])),
+            _ => items.push(Item::Record(record)),
         }
     }
-    bytes
+    (header, items)
+}
+
+fn plain((header, items): Run) -> Recording {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &header).unwrap();
+    for item in items {
+        match item {
+            Item::Record(record) => writer.add(record).unwrap(),
+            Item::Extra(extra) => writer.add_extra(extra).unwrap(),
+            other => panic!("{other:?}"),
+        }
+    }
+    Recording::from_bytes(bytes).unwrap()
 }
 
 /// The ids that a keeper has dealt out.
@@ -166,13 +178,16 @@ impl Numbering for Dealt {
     }
 }
 
-/// Writes a plain file again, keeping an hour. `watch` sees each step of thinning, with the next interval's index.
-fn thinned(plain: &[u8], mut watch: impl FnMut(u64, io::Result<()>, &mut Keeper, &mut Disk)) -> Recording {
-    let (mut reader, mut disk, mut dealt) = (Reader::new(plain).unwrap(), Disk::default(), Dealt::default());
+/// Keeps an hour. `watch` sees each step of thinning, with the next interval's index.
+fn thinned(
+    (header, items): Run,
+    mut watch: impl FnMut(u64, io::Result<()>, &mut Keeper, &mut Disk),
+) -> Recording {
+    let (mut items, mut disk, mut dealt) = (items.into_iter(), Disk::default(), Dealt::default());
     let keep = Duration::from_nanos(HOUR * INTERVAL_NS);
-    let mut keeper = Keeper::new(Box::new(disk.file.clone()), reader.header(), keep).unwrap();
+    let mut keeper = Keeper::new(Box::new(disk.file.clone()), &header, keep).unwrap();
     loop {
-        let record = match reader.next_item().unwrap().unwrap() {
+        let record = match items.next().unwrap() {
             Item::Extra(extra) => {
                 keeper.add_extra(dealt.extra(extra).unwrap()).unwrap();
                 continue;
@@ -189,6 +204,9 @@ fn thinned(plain: &[u8], mut watch: impl FnMut(u64, io::Result<()>, &mut Keeper,
                     .unwrap();
             }
             Record::Interval(mut interval) => {
+                if interval.index % 15 == 0 {
+                    keeper.flush().unwrap();
+                }
                 let stepped = keeper.thin(&mut disk, Duration::ZERO);
                 watch(interval.index, stepped, &mut keeper, &mut disk);
                 dealt.interval(&mut interval);
@@ -249,8 +267,8 @@ fn peaks(recording: &Recording) -> impl PartialEq + std::fmt::Debug + use<> {
 
 #[test]
 fn a_month_is_exact_and_takes_at_most_three_times_a_day() {
-    let (bytes, mut most) = (server(30 * DAY), [(0, 0); 2]);
-    let month = thinned(&bytes, |index, stepped, keeper, _| {
+    let (run, mut most) = (server(30 * DAY), [(0, 0); 2]);
+    let month = thinned(run.clone(), |index, stepped, keeper, _| {
         stepped.unwrap();
         for (days, (bytes, ids)) in [1, 30].into_iter().zip(&mut most) {
             if index <= days * DAY {
@@ -260,10 +278,11 @@ fn a_month_is_exact_and_takes_at_most_three_times_a_day() {
         }
     });
     let [(day_bytes, day_ids), (month_bytes, month_ids)] = most;
-    assert!(month_bytes <= 3 * day_bytes, "{day_bytes} bytes for a day, and {month_bytes} for a month");
-    assert!(month_ids <= 3 * day_ids, "{day_ids} ids for a day, and {month_ids} for a month");
+    println!("a day: {day_bytes} bytes, {day_ids} ids; a month: {month_bytes} bytes, {month_ids} ids");
+    assert!(month_bytes <= 3 * day_bytes);
+    assert!(month_ids <= 3 * day_ids);
 
-    let (plain, all) = (Recording::from_bytes(bytes).unwrap(), Scope::default());
+    let (plain, all) = (plain(run), Scope::default());
     assert_eq!(exact_figures(&month, &all), exact_figures(&plain, &all));
     assert_eq!(peaks(&month), peaks(&plain));
     assert_eq!(month.histogram(&all).unwrap(), plain.histogram(&all).unwrap());
@@ -295,9 +314,8 @@ fn a_month_is_exact_and_takes_at_most_three_times_a_day() {
 
 #[test]
 fn a_scope_is_widened_to_stretches_and_then_exact() {
-    let bytes = server(5 * DAY);
-    let (kept, plain) =
-        (thinned(&bytes, |_, stepped, _, _| stepped.unwrap()), Recording::from_bytes(bytes).unwrap());
+    let run = server(5 * DAY);
+    let (kept, plain) = (thinned(run.clone(), |_, stepped, _, _| stepped.unwrap()), plain(run));
     let (mut random, end_ns) = (fastrand::Rng::with_seed(3), plain.duration_ns());
     for _ in 0..20 {
         let from = random.u64(..end_ns);
@@ -328,9 +346,9 @@ fn a_scope_is_widened_to_stretches_and_then_exact() {
 
 #[test]
 fn the_file_is_whole_at_every_moment_whether_drafts_fail_or_not() {
-    let (bytes, mut failures) = (server(2 * DAY), 0);
-    let plain = Recording::from_bytes(bytes.clone()).unwrap();
-    let kept = thinned(&bytes, |index, stepped, keeper, disk| {
+    let (run, mut failures) = (server(2 * DAY), 0);
+    let plain = plain(run.clone());
+    let kept = thinned(run.clone(), |index, stepped, keeper, disk| {
         failures += u32::from(stepped.is_err());
         disk.room_for_drafts = (DAY / 2..DAY).contains(&index).then_some(500);
         if index % 7 == 1 {

@@ -88,6 +88,8 @@ impl<'a> Group<'a> {
         }
         let missing = metric::all()
             .filter(|&m| !mismatch.spoils(m))
+            // The advice says what stands in for it.
+            .filter(|&m| m != Metric::MaxMemoryBytes)
             .filter(|&m| !metric::needs_scheduler(m) && !metric::is_ratio(m) && self.series(m).is_none());
         let missing = words::list(missing.map(metric::in_words), metric::all().count());
         if !missing.is_empty() {

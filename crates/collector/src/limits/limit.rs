@@ -81,7 +81,7 @@ impl Limit {
         if self.is_at_limit(expected(usage, self.usage_bytes, readings_ahead.max(1.0))) {
             let reclaimable = self.cgroup.reclaimable_bytes().unwrap_or(0);
             let now = usage.saturating_sub(reclaimable);
-            let before = self.held_bytes.unwrap_or(self.usage_bytes.saturating_sub(reclaimable));
+            let before = self.held_bytes.unwrap_or(self.usage_bytes);
             self.is_near = self.is_at_limit(expected(now, before, readings_ahead.max(2.0)));
             held = Some(now);
             if self.is_at_limit(expected(now, before, 2.0)) {

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use heaplapse_format::extras::{Extra, Held, Kind, Mark, MergedThreads, Place, Role, Scanned, Stretch, Time};
+use heaplapse_format::extras::{
+    Extra, Held, Kind, Mark, MergedThreads, Place, ProcessMemory, Role, Scanned, Stretch, Time,
+};
 use heaplapse_format::fold::{self, Fold};
 use heaplapse_format::{
     Interval, Item, Process, ProcessEnd, ProcessId, Record, SiteSizeRow, Thread, ThreadEnd, ThreadId,
@@ -286,7 +288,13 @@ impl Draft {
         self.fold.drain_into(&mut interval);
         let is_folded = intervals.end - intervals.start > 1;
         for extra in extras.take().into_iter().filter(|extra| self.standing.is_needed(extra)) {
-            self.file.add_extra(if is_folded { self.fullest.correct(extra) } else { extra })?;
+            let is_of_group = || {
+                let process =
+                    ProcessMemory::of(&extra).map(|row| &self.file.census.processes[row.process.index()]);
+                process.is_some_and(|process| process.merged.is_some())
+            };
+            let extra = if is_folded || is_of_group() { self.fullest.correct(extra) } else { extra };
+            self.file.add_extra(extra)?;
         }
         self.fullest.begin_stretch();
         self.file.add(Record::Interval(interval))?;

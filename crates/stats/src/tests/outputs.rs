@@ -24,7 +24,7 @@ fn csv_has_a_row_a_run() {
     assert!(lines[0].starts_with("file,group,command,host,start,exit,counted,outlier_in,duration_s,cpu_s,"));
     assert_eq!(
         lines[1],
-        "0.lapse,./job,./job,node0,2027-01-15T08:00:00.000Z,1,false,,10,5,94371840,104857600,1000,,0,,,0.5,,"
+        "0.lapse,./job,./job,node0,2027-01-15T08:00:00.000Z,1,false,,10,5,94371840,104857600,1000,,0,,,0.5,,,"
     );
     assert!(lines[2].contains(",0,true,duration_s,30,"));
     assert!(lines[0].ends_with(",label_size") && lines[6].ends_with(",5"));
