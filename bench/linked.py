@@ -4,6 +4,7 @@ import statistics
 import subprocess
 from argparse import Namespace
 
+from changes import with_base
 from interpreter import OWN_ALLOCATOR
 from measure import cost
 from output import Output
@@ -34,14 +35,16 @@ def linked(programs: Programs, args: Namespace, out: Output) -> None:
     out.table("Allocator", "Preloaded, ns a block", "Patched, ns a block", "Ratio")
     work = 4 * args.scale
     for name, ways in ALLOCATORS.items():
-        plain = [[build_churn(programs, f"{name}-{way}", flags), "1", str(work)] for way, flags in enumerate(ways)]
+        plain = [
+            [build_churn(programs, f"{name}-{way}", flags), "1", str(work)] for way, flags in enumerate(ways)
+        ]
         times = seconds([*plain, *([*programs.record(), *command] for command in plain)], args.runs)
         preloaded, patched = ((times[way + 2] - times[way]) * 1e9 / (CHURN_CALLS * work) for way in (0, 1))
         out.target(patched <= 1.2 * preloaded, f"a patched call of {name} adds {patched / preloaded:.2f}x")
         out.row(name, f"{preloaded:.1f}", f"{patched:.1f}", f"{patched / preloaded:.2f}")
 
-    # With --no-patch nothing waits, but the collector still searches. So the search is set against a release.
-    without = [str(args.baseline.resolve()), *programs.record()[1:]] if args.baseline else programs.record("--no-patch")
+    # With --no-patch the program does not wait, though the collector still searches.
+    without = with_base(programs, args.base).record() if args.base else programs.record("--no-patch")
     spawn = programs.workloads()["spawn"].command
     alone, before, after = seconds([spawn, [*without, *spawn], [*programs.record(), *spawn]], args.runs)
     out.target(after - before <= 0.05 * alone, f"the search adds {(after - before) / alone:.2f} to spawn")

@@ -10,6 +10,7 @@ from pathlib import Path
 import changes
 import footprint
 import interpreter
+import linked
 import speed
 from measure import Failure
 from output import Output, machine
@@ -26,6 +27,7 @@ BENCHMARKS = {
     changes.beside: 8,
     changes.instructions: 1,
     interpreter.python: 5,
+    linked.linked: 9,
     footprint.memory: 1,
     footprint.idle: 1,
     footprint.scaling: 3,
@@ -55,6 +57,9 @@ def arguments() -> argparse.Namespace:
             command.add_argument(
                 "--base", required=benchmark is changes.beside, help="an earlier commit, or a build of one"
             )
+        if benchmark is linked.linked:
+            command.add_argument("--base", help="a commit, or a build of one, that does not search")
+            command.add_argument("--interpreter", default="python3", help="with pandas, pyarrow and polars")
         if benchmark is interpreter.python:
             command.add_argument("--interpreter", default="python3", help="with pandas, sympy and memray")
             parts = [*interpreter.jobs(1), "memory"]
