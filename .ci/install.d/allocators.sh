@@ -17,3 +17,10 @@ if [ ! -e "$MIMALLOC_OBJECTS/v3.o" ]; then
         done
     )
 fi
+
+# Both libraries bring an allocator.
+export HEAPLAPSE_ARROW="${XDG_CACHE_HOME:-$HOME/.cache}/heaplapse-ci/arrow"
+if ! "$HEAPLAPSE_ARROW/bin/pip" show -q pyarrow polars 2>/dev/null; then
+    /usr/bin/python3 -m venv "$HEAPLAPSE_ARROW"
+    "$HEAPLAPSE_ARROW/bin/pip" install -q --no-compile pyarrow polars
+fi

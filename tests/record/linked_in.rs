@@ -138,6 +138,8 @@ fn every_output_names_the_allocator() {
     assert!(text.lines().any(|line| line.contains("toy_calls") && line.contains("[mimalloc]")), "{text}");
     let folded = folder.sh(&format!(r#""$HEAPLAPSE" export --format folded {RECORDING} -o out; cat out"#));
     assert!(folded.contains("toy_calls;[mimalloc] 1048576"), "{folded}");
+    let csv = folder.sh(&format!(r#""$HEAPLAPSE" export --format csv --filter mimalloc {RECORDING} -o -"#));
+    assert!(csv.lines().count() > 1 && csv.lines().skip(1).all(|row| row.contains(",mimalloc")), "{csv}");
     folder.sh(&format!(r#""$HEAPLAPSE" merge {RECORDING} -o merged.lapse"#));
     assert_eq!(folder.report(&["merged.lapse"]).sites_with("toy_calls")[0]["allocator"], "mimalloc");
 }
@@ -217,5 +219,52 @@ fn an_arena_of_jemalloc_takes_its_blocks_with_it() {
         (counts(&report, "in_place"), report.site("in_place", "allocated_bytes")),
         ([2, 2, 0], 150_000)
     );
+    assert_eq!(report.warnings("allocator"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs glibc 2.28 and 2.39"]
+fn other_releases_of_glibc() {
+    for release in ["2_28", "2_39"] {
+        let flags = for_glibc(release);
+        let folder = toy(&flags, &format!("{flags} -ldl"));
+        assert_toy_is_exact(&record_unharmed(&folder, "./toy-user reloads ./toy-allocator"), release);
+        build(&folder, "toy-user.c", &format!("{flags} -ldl -Wl,--no-as-needed ./toy-allocator"));
+        let report = record_unharmed(&folder, "./toy-user");
+        assert_toy_is_exact(&report, release);
+        assert_eq!(counts(&report, "toy_constructor"), [1, 1, 0], "{release}");
+    }
+}
+
+#[test]
+#[ignore = "needs mimalloc's sources"]
+fn a_rust_global_allocator_with_and_without_lto() {
+    let folder = Folder::new();
+    for lto in ["off", "thin", "fat"] {
+        build(&folder, "global-allocator.rs", &format!("-C lto={lto} -C link-arg={}", mimalloc("v3")));
+        let report = record_unharmed(&folder, "./global-allocator");
+        assert_eq!(counts(&report, "grows_and_leaks"), [300, 200, 2400], "{lto}");
+        assert_eq!(report.warnings("allocator"), [""; 0], "{lto}");
+    }
+}
+
+#[test]
+#[ignore = "needs pyarrow and polars"]
+fn python_libraries_that_bring_their_own() {
+    let packages =
+        std::env::var("HEAPLAPSE_ARROW").expect("the variable that .ci/install.d/allocators.sh sets");
+    let folder = Folder::new();
+    folder.write("job.py", source("arrow.py"));
+    let (run, report) =
+        folder.record_with(&["--python", "lines"], &[&format!("{packages}/bin/python"), "job.py"]);
+    let arrows_own: u64 = run.success().stdout.trim().parse().unwrap();
+    let live = number(row(&report, "allocators", "name", "mimalloc"), "leaked_bytes");
+    assert!(live.abs_diff(arrows_own) <= arrows_own / 100, "{live} against {arrows_own}");
+    let live_in = |function, allocator: &str| {
+        let sites = report.sites_with(function).into_iter().filter(|site| site["allocator"] == allocator);
+        sites.map(|site| number(site, "leaked_bytes")).sum::<u64>()
+    };
+    assert_eq!(live_in("buffers", "mimalloc"), 8 << 20);
+    assert!((8_000_000..8_100_000).contains(&live_in("column", "jemalloc")));
     assert_eq!(report.warnings("allocator"), [""; 0]);
 }

@@ -32,11 +32,14 @@ pub(crate) fn answer(asked: &Asked, tree: &mut Tree, context: &mut Context) -> O
     let records = &mut context.sink.records;
 
     if let Note::Patched { index, outcome, .. } = note {
-        match Outcome::from_number(outcome)? {
+        let outcome = Outcome::from_number(outcome)?;
+        match hindrance(outcome) {
             // With stacks, an allocator is found by its first block. One that serves none changes no figure.
-            Outcome::Patched => state(context.options.mode != Mode::Stacks, false, records),
-            Outcome::Late => plan.planned().for_each(|name| missed(&plan, name, why(Outcome::Late), records)),
-            outcome => missed(&plan, plan.planned().nth(index as usize)?, why(outcome), records),
+            None => state(context.options.mode != Mode::Stacks, false, records),
+            Some(reason) if outcome == Outcome::Late => {
+                plan.planned().for_each(|name| missed(&plan, name, reason, records));
+            }
+            Some(reason) => missed(&plan, plan.planned().nth(index as usize)?, reason, records),
         }
         return Some(());
     }
@@ -75,9 +78,9 @@ fn doubt(Refusal { function, doubt }: &Refusal) -> String {
     }
 }
 
-fn why(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Patched => "",
+fn hindrance(outcome: Outcome) -> Option<&'static str> {
+    Some(match outcome {
+        Outcome::Patched => return None,
         Outcome::Late => "`heaplapse record` was stopped or too slow when it was loaded. Record again",
         Outcome::Changed => {
             "its code in memory differs from its file. Remove any breakpoint or probe from its functions"
@@ -87,5 +90,5 @@ fn why(outcome: Outcome) -> &'static str {
             "the process may not make code writable (seccomp, SELinux or MemoryDenyWriteExecute). Lift that, or link it dynamically"
         }
         Outcome::ShadowStack => "the process has a shadow stack. Turn that off, or link it dynamically",
-    }
+    })
 }

@@ -55,7 +55,7 @@ impl Table {
 
     pub(crate) fn columns(self) -> Vec<&'static str> {
         column_names(match self {
-            Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes"],
+            Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes allocator"],
             Self::Timeline => &["t", POINT, IO, "memory_bytes", PARTS],
             Self::Threads => &[
                 "thread process pid tid name start_s end_s allocations frees allocated_bytes cpu_s waits wait_s",
@@ -229,7 +229,10 @@ impl Export<'_> {
     ) -> Result<()> {
         match table {
             Table::Sites => self.site_rows(&self.heap, visit, |row, site| {
-                row.counters(Some(site.counters)).and(stack(site.stack)).and(self.heap.change_bytes(site))
+                row.counters(Some(site.counters))
+                    .and(stack(site.stack))
+                    .and(self.heap.change_bytes(site))
+                    .and(self.recording.allocator_of(site.stack))
             }),
             Table::Mappings => {
                 let mapped = self.recording.usage(self.scope, Memory::Mapped)?;

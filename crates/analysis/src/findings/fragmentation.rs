@@ -90,7 +90,11 @@ fn describe(
         percent(kept, point.parts.total()),
         units::time(span_ns.end - span_ns.start),
     )];
-    sentences.extend(advice(subject, look, &lines));
+    let mut look = look.clone();
+    if let Some(name) = linked_in_allocator(subject, &lines) {
+        look.allocator = name.into();
+    }
+    sentences.extend(advice(subject, &look, &lines));
     if others > 0 {
         let others = units::counted(others, "other process", "other processes");
         sentences.push(format!("{others} kept {} or more too.", units::size(LEAST_BYTES)));
@@ -104,6 +108,16 @@ fn describe(
         span_ns: Some(span_ns),
         ..Finding::new(Kind::Fragmentation, &sentences.join(" "))
     })
+}
+
+/// The allocator of the blocks that pin most, or where none do, one that has served most bytes.
+fn linked_in_allocator<'a>(subject: &Subject<'a>, lines: &[Line]) -> Option<&'a str> {
+    if let Some(line) = lines.first() {
+        return subject.recording.allocator_of(line.stacks[0]);
+    }
+    let half = subject.usage.totals.allocated_bytes / 2;
+    let mut allocators = subject.recording.allocators(&subject.usage.sites).into_iter();
+    Some(allocators.find(|allocator| allocator.counters.allocated_bytes > half)?.name)
 }
 
 /// Only what would give back this share of the free memory is advised.
@@ -165,7 +179,9 @@ fn pinning_sites(subject: &Subject, lines: &[Line]) -> String {
 
 fn remedy(subject: &Subject, look: &KeptPages) -> &'static str {
     match &*look.allocator {
-        "jemalloc" => ", which MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 gives back at once",
+        "jemalloc" => {
+            ", which MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 gives back at once (in Rust, _RJEM_MALLOC_CONF)"
+        }
         "mimalloc" => ", which MIMALLOC_PURGE_DELAY=0 gives back at once",
         "tcmalloc" => ", which TCMALLOC_AGGRESSIVE_DECOMMIT=true gives back at once",
         _ if subject.recording.has_python() => {

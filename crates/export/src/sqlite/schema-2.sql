@@ -57,3 +57,5 @@ CREATE TABLE mapped_files (
     path TEXT NOT NULL, resident_bytes INTEGER NOT NULL
 );
 CREATE INDEX mapped_files_by_recording ON mapped_files (recording);
+
+ALTER TABLE sites ADD COLUMN allocator TEXT;
