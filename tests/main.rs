@@ -1,5 +1,6 @@
 //! End-to-end tests: each module drives the built `heaplapse` binary as a user would.
 
+mod attach;
 mod cases;
 mod cluster;
 mod config;

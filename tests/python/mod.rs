@@ -20,7 +20,7 @@ fn prefix(version: &str) -> PathBuf {
     Path::new(&std::env::var("HEAPLAPSE_PYTHONS").expect("HEAPLAPSE_PYTHONS")).join(version)
 }
 
-fn python(version: &str) -> String {
+pub(crate) fn python(version: &str) -> String {
     match version {
         "debian" => DEBIAN.into(),
         "debug" => "/usr/bin/python3-dbg".into(),

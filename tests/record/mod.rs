@@ -13,7 +13,7 @@ mod lookups;
 mod measures;
 mod memory;
 mod output;
-mod real_programs;
+pub(crate) mod real_programs;
 mod reentry;
 mod sandboxes;
 mod secrets;
@@ -44,7 +44,7 @@ fn build(folder: &Folder, file: &str, flags: &str) {
 }
 
 /// Flags that build for another release, such as `2_39`. The last word alone makes a program run on it.
-fn for_glibc(release: &str) -> String {
+pub(crate) fn for_glibc(release: &str) -> String {
     let root =
         std::env::var(format!("GLIBC_{release}")).expect("the variable that .ci/install.d/glibc.sh sets");
     format!(

@@ -41,7 +41,7 @@ fn has_function(report: &Report, part: &str) -> bool {
     frames.any(|frame| frame["function"].as_str().is_some_and(|function| function.contains(part)))
 }
 
-fn free_port() -> String {
+pub(crate) fn free_port() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
 }
 
@@ -131,21 +131,22 @@ fn java() {
     assert!(report.total("mapped_peak_bytes") >= 128 << 20);
 }
 
+pub(crate) fn nginx_config(workers: u32, port: &str) -> String {
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;"));
+    format!(
+        "daemon off; worker_processes {workers}; pid pid; error_log stderr notice; events {{}}
+        http {{ access_log off; sendfile on; {} server {{ listen 127.0.0.1:{port}; root html; }} }}",
+        temporary.concat()
+    )
+}
+
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_with_its_workers() {
     let (folder, port) = (Folder::new(), free_port());
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;"));
     folder.write("html/index.html", "x".repeat(50_000));
-    folder.write(
-        "nginx.conf",
-        format!(
-            "daemon off; worker_processes 2; pid pid; error_log stderr notice; events {{}}
-            http {{ access_log off; sendfile on; {} server {{ listen 127.0.0.1:{port}; root html; }} }}",
-            temporary.concat()
-        ),
-    );
+    folder.write("nginx.conf", nginx_config(2, &port));
     folder.sh("chmod -R a+rX .");
     let mut running = folder.recorder(&[], &["nginx", "-e", "stderr", "-p", ".", "-c", "nginx.conf"]).start();
     await_stderr(&running, "start worker processes");

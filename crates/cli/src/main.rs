@@ -37,7 +37,7 @@ struct Cli {
 /// Each variant holds its module's `Args`, and its doc comment is the subcommand's help.
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Run a command and record its heap, I/O and vitals
+    /// Run a command, or attach to a process, and record its heap, I/O and vitals
     Record(record::Args),
     /// Name the present moment of a recording that is being written
     Mark(mark::Args),
@@ -55,6 +55,8 @@ enum Command {
     Spark(record::spark::Args),
     #[command(hide = true)]
     Task(record::task::Args),
+    #[command(hide = true)]
+    Keeper(record::keeper::Args),
     #[command(hide = true)]
     StandIn(record::last_resort::Args),
     /// Sum up many runs: what is normal, what is odd, and how much to ask a scheduler for
@@ -81,6 +83,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stats(args) => stats::run(args),
         Command::Merge(args) => merge::run(args),
         Command::Spark(args) => Ok(record::spark::run(args)),
+        Command::Keeper(args) => record::keeper::run(args),
         Command::StandIn(args) => Ok(record::last_resort::run(args)),
         Command::Task(args) => Ok(record::task::run(args)),
     }

@@ -16,6 +16,7 @@ use heaplapse_text as text;
 use crate::clock::Clock;
 use crate::context::Context;
 use crate::ids::Pid;
+use crate::image::past::Past;
 use crate::inbox::question::Asked;
 use crate::inbox::{self, Inbox};
 use crate::linked_in;
@@ -53,11 +54,13 @@ pub struct Program {
     pub command: Vec<OsString>,
     /// Why it runs without the recorder, if it does.
     pub obstacle: Option<Obstacle>,
+    /// Of one that was running already, and has been attached to.
+    pub past: Option<Past>,
 }
 
 impl Program {
     pub fn new(pid: u32, command: Vec<OsString>) -> Self {
-        Self { pid, command, obstacle: None }
+        Self { pid, command, obstacle: None, past: None }
     }
 
     /// As a recorder sends it: each word ends in a zero.
@@ -133,10 +136,32 @@ impl Collector {
             collector.sink.records.add_extra(LostInAll::new(Sum(0), Sum(0), Max(false)));
         }
         linked_in::state(false, false, &mut collector.sink.records);
+        if let Some(past) = &program.past {
+            collector.begin_attached(past.clone());
+        }
         if program.obstacle.is_some() {
             collector.with_tree(Tree::begin_first_unseen);
         }
         Ok(collector)
+    }
+
+    fn begin_attached(&mut self, mut past: Past) {
+        self.sink.records.add_extra(Counted::new(Counting::SinceAttach, Max(true), Max(false)));
+        self.warn(warnings::attached());
+        let kept =
+            past.files.iter().filter_map(|(key, file)| Some((*key, self.inbox.keep_file(*key, file)?)));
+        past.files = kept.collect();
+        self.tree.first_past = Some(past);
+    }
+
+    /// Whether every process that it has heard of has ended.
+    pub fn has_nothing_left(&self) -> bool {
+        self.tree.is_empty()
+    }
+
+    /// The processes that are being recorded.
+    pub fn living(&self) -> Vec<u32> {
+        self.tree.living().map(Pid::get).collect()
     }
 
     fn with_tree<T>(&mut self, step: impl FnOnce(&mut Tree, &mut Context) -> T) -> T {
@@ -301,6 +326,7 @@ impl Collector {
         self.settle(LAST_SETTLE_TIME);
         let duration_ns = self.with_tree(Tree::finish);
 
+        let first_exit = self.tree.first_exit.unwrap_or_default();
         let Self { options, mut sink, .. } = self;
         // A folder need not exist before the program has run.
         for folder in options.io_paths.iter().filter(|folder| !folder.exists()) {
@@ -309,7 +335,12 @@ impl Collector {
             }
         }
         sink.hand_over();
-        Collected { records: sink.records, symbolizer: sink.catalog.into_symbolizer(), duration_ns }
+        Collected {
+            records: sink.records,
+            symbolizer: sink.catalog.into_symbolizer(),
+            first_exit,
+            duration_ns,
+        }
     }
 
     /// Lets the processes stop counting, and leaves the file as it is.
@@ -323,16 +354,22 @@ impl Collector {
 pub struct Collected {
     records: Records,
     symbolizer: Symbolizer,
+    first_exit: Exit,
     duration_ns: u64,
 }
 
 impl Collected {
+    /// How the first process has ended, as far as that is known without being its parent.
+    pub fn first_exit(&self) -> Exit {
+        self.first_exit
+    }
+
     /// Waits for the names, and ends the file. `exit` is that of the first process.
     ///
     /// During a long wait, `keep_waiting` is asked now and then, with the number of frames that are
     /// left and the path of the module in hand.
     pub fn finish(self, exit: Exit, keep_waiting: impl FnMut(usize, &str) -> bool) -> io::Result<()> {
-        let Self { mut records, symbolizer, duration_ns } = self;
+        let Self { mut records, symbolizer, duration_ns, .. } = self;
         if symbolizer.is_busy_for(NAMING_PATIENCE) {
             records.flush();
         }

@@ -71,6 +71,13 @@ pub(crate) fn unseen(obstacle: Obstacle, command: &[String]) -> Warning {
     )
 }
 
+pub(crate) fn attached() -> Warning {
+    Warning::new(
+        Kind::Attached,
+        "the process was running before the recording began. Older blocks are missing from every count, and so are their frees, so a cache that replaces its older entries seems to grow. Their pages count as other memory",
+    )
+}
+
 pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<Warning> {
     let name = program(command);
     let describe = |bit: u64| match bit {
@@ -96,6 +103,12 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
             Kind::Limit,
             format!(
                 "the collector fell 512 MiB behind a thread of {name}, which stopped counting there, so what was live then shows as leaked. Use a shorter --interval"
+            ),
+        )),
+        flag::COPIED_POINTERS_UNSEEN => Some((
+            Kind::Attached,
+            format!(
+                "the code of `free` or `realloc` in {name} could not be patched. A block that is freed through a pointer to one, copied before attaching, shows as leaked"
             ),
         )),
         flag::STACKS_MERGED => Some((

@@ -43,6 +43,8 @@ kinds! {
     Nested = "nested",
     /// A program ended before the recorder started.
     NotLoaded = "not-loaded",
+    /// A process was attached to, so its older blocks are missing.
+    Attached = "attached",
     /// An allocator bypasses the hooks.
     Allocator = "allocator",
     /// A Python interpreter's frames or objects were not seen.

@@ -300,7 +300,11 @@ mod tests {
     #[test]
     fn every_flag_has_a_key() {
         let command = <Args as clap::Args>::augment_args(clap::Command::new("record"));
-        for flag in command.get_arguments().filter_map(clap::Arg::get_long).filter(|&flag| flag != "config") {
+        for flag in command
+            .get_arguments()
+            .filter_map(clap::Arg::get_long)
+            .filter(|flag| !["config", "pid"].contains(flag))
+        {
             assert!(find_key(flag).is_ok(), "--{flag}");
         }
     }

@@ -15,7 +15,7 @@ use heaplapse_inspect::preload::{self, MEMORY_INFIX, MEMORY_NAME, RECORDER_PREFI
 use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags};
 use rustix::process::geteuid;
 
-const RECORDER: &[u8] = include_bytes!(env!("RECORDER_PATH"));
+pub(super) const RECORDER: &[u8] = include_bytes!(env!("RECORDER_PATH"));
 
 pub(super) struct Library {
     pub(super) path: String,

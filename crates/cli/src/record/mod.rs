@@ -1,8 +1,9 @@
-//! `heaplapse record`: runs a command with the recorder preloaded, and collects what it counts.
+//! `heaplapse record`: runs a command with the recorder preloaded, or attaches to one, and collects what it counts.
 
 mod config;
 mod custody;
 mod engine;
+pub(crate) mod keeper;
 pub(crate) mod last_resort;
 mod launch;
 mod library;
@@ -11,6 +12,7 @@ mod options;
 mod outcome;
 mod output;
 mod repeat;
+mod running;
 mod session;
 mod settings;
 mod signals;
@@ -29,10 +31,16 @@ use heaplapse_format::Exit;
 
 pub(crate) use self::options::Args;
 use self::outcome::{Finished, OWN_FAILURE, exit_like};
-use self::session::{Descriptors, record};
+use self::session::{Descriptors, record, record_running};
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let settings = config::complete(args)?.into_settings()?;
+    if let Some(pid) = settings.pid {
+        return Ok(match record_running(&settings, pid)? {
+            Some(_) => ExitCode::SUCCESS,
+            None => OWN_FAILURE.into(),
+        });
+    }
     if let Some(plan) = settings.series {
         return repeat::run(settings, plan);
     }

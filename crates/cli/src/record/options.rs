@@ -19,6 +19,11 @@ const MEASUREMENTS: &str = "What is measured";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Args {
+    /// Attach to this running process. Ctrl-C, SIGTERM or --duration detaches, and it runs on
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(conflicts_with_all = ["command", "repeat", "warmup"])]
+    pub(super) pid: Option<u32>,
+
     /// The recording, or a folder for it [default: a new file here, named after the program]
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
@@ -141,6 +146,7 @@ impl Args {
     pub(super) fn over(self, file: Self) -> Self {
         let or = |flags: Vec<PathBuf>, file| if flags.is_empty() { file } else { flags };
         Self {
+            pid: self.pid,
             output: self.output.or(file.output),
             interval: self.interval.or(file.interval),
             duration: self.duration.or(file.duration),
@@ -177,7 +183,10 @@ impl Args {
 
     /// Takes the options as they are, with no look at a config file.
     pub(crate) fn into_settings(self) -> anyhow::Result<Settings> {
-        ensure!(!self.command.is_empty(), "no command to record; try `heaplapse record -- ./program`");
+        ensure!(
+            !self.command.is_empty() || self.pid.is_some(),
+            "no command to record; try `heaplapse record -- ./program`, or --pid for one that is running"
+        );
         let mut options = Options::default();
         options.interval = self.interval.unwrap_or(options.interval);
         options.keep = self.keep;
@@ -208,13 +217,14 @@ impl Args {
         options.debug_dirs = self.debug_dirs;
         Ok(Settings {
             command: self.command,
+            pid: self.pid,
             output: self.output,
             options,
             waits_for_children: !self.no_follow,
             duration: self.duration,
             max_file_bytes: self.max_file_size,
             quiet: self.quiet,
-            series: Plan::new(self.repeat, self.warmup),
+            series: if self.pid.is_some() { None } else { Plan::new(self.repeat, self.warmup) },
         })
     }
 }

@@ -1,6 +1,7 @@
-//! One recording from start to end: launch, collect until the tree has ended, finish the file.
+//! One recording from start to end: launch or attach, collect until the tree has ended, finish the file.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -10,18 +11,20 @@ use std::time::Duration;
 
 use anyhow::Context;
 use heaplapse_analysis::{text, units};
-use heaplapse_collector::{Clock, Collector, Inbox, Program, exit_of, name_of};
+use heaplapse_collector::{Clock, Collector, Inbox, Options, Program, exit_of, name_of};
 use heaplapse_format::{Exit, Warning, WarningKind, parallel};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::custody::Custody;
+use super::keeper::Keeper;
 use super::last_resort::LastResort;
 use super::launch::{self, Launch};
 use super::library::Library;
 use super::naming::Progress;
 use super::outcome::{Failure, Finished};
 use super::output::Output;
+use super::running::{self, Running};
 use super::settings::Settings;
 use super::signals::Signals;
 use super::stream::Stream;
@@ -54,10 +57,7 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     let mut options = settings.options.clone();
     // Some go into the file's name, so they are masked here already.
     options.labels = options.arguments.labels(&engine::labels().into_iter().chain(options.labels).collect());
-    let output = Output::prepare(settings.output.as_deref(), &settings.command, &options.labels)?;
-    if options.keep.is_some() {
-        output.check_for_keeping()?;
-    }
+    let output = prepare_output(settings, &settings.command, &options)?;
     let signals = Signals::hold().context("cannot take over signals")?;
     let library = Library::extract()?;
     let inbox = Inbox::open(library.folder.as_deref()).context("cannot open a socket for the recorder")?;
@@ -69,8 +69,7 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     program.obstacle = launch.obstacle;
 
     // Only now, so that the program has the limit that it would have had.
-    let descriptor_limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptor_limit.maximum, ..descriptor_limit });
+    let descriptor_limit = raise_descriptor_limit();
     let signals = Rc::new(RefCell::new(signals));
     let started = match Place::open(output, &signals, pid) {
         Ok((place, out)) => {
@@ -84,7 +83,8 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     if descriptors == Descriptors::Release {
         launch::release_descriptors();
     }
-    let mut session = Session { settings, signals, last_resort, tree, clock, pid, exit: None, ended_ns: 0 };
+    let subject = Subject::Launched { last_resort, tree };
+    let mut session = Session { settings, signals, subject, clock, pid, exit: None, ended_ns: 0 };
     let path = match started {
         Ok((collector, place)) => session.record(collector, &place),
         Err(error) => {
@@ -96,6 +96,53 @@ pub(crate) fn record(settings: &Settings, descriptors: Descriptors) -> Result<Fi
     let _ = setrlimit(Resource::Nofile, descriptor_limit);
     let interrupted = session.signals.borrow_mut().finish();
     Ok(Finished { path, exit: session.exit(), interrupted })
+}
+
+/// Returns where the recording is, unless it is lost. On an error the process is as it was, and there is no file.
+pub(super) fn record_running(settings: &Settings, pid: u32) -> anyhow::Result<Option<PathBuf>> {
+    system::map_large_blocks();
+    let name = running::describe(pid);
+    let refusal = || format!("cannot attach to {name}");
+    let running = Running::find(pid).with_context(refusal)?;
+    let mut options = settings.options.clone();
+    options.labels = options.arguments.labels(&options.labels);
+    let output = prepare_output(settings, &running.command, &options)?;
+    let signals = Rc::new(RefCell::new(Signals::hold().context("cannot take over signals")?));
+    let library = Library::extract()?;
+    raise_descriptor_limit();
+    let mut inbox =
+        Inbox::open(library.folder.as_deref()).context("cannot open a socket for the recorder")?;
+    let (keeper, program) = running.attach(&options, &mut inbox, &library.path).with_context(refusal)?;
+
+    let clock = Clock::start();
+    let started = Place::open(output, &signals, pid)
+        .and_then(|(place, out)| Ok((Collector::start(&options, inbox, clock, &program, out)?, place)));
+    drop(program);
+    let subject = Subject::Attached(keeper);
+    let mut session = Session { settings, signals, subject, clock, pid, exit: None, ended_ns: 0 };
+    let path = started.context("cannot write the recording").map(|(collector, place)| {
+        session.say(&format!("attached to {name}; Ctrl-C detaches and leaves it running"));
+        session.record(collector, &place)
+    });
+    if let Subject::Attached(keeper) = session.subject {
+        keeper.finish().iter().for_each(|trouble| failure::say(&format!("warning: {trouble}")));
+    }
+    path
+}
+
+fn prepare_output(settings: &Settings, command: &[OsString], options: &Options) -> anyhow::Result<Output> {
+    let output = Output::prepare(settings.output.as_deref(), command, &options.labels)?;
+    if options.keep.is_some() {
+        output.check_for_keeping()?;
+    }
+    Ok(output)
+}
+
+/// Returns the limit as it was.
+fn raise_descriptor_limit() -> Rlimit {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit
 }
 
 /// Where the recording goes.
@@ -129,11 +176,18 @@ impl Place {
     }
 }
 
+/// What `record` is to the first process.
+enum Subject {
+    /// Its parent, which stands in for it.
+    Launched { last_resort: LastResort, tree: Tree },
+    /// A stranger, which passes no signal on and waits for nothing.
+    Attached(Keeper),
+}
+
 struct Session<'a> {
     settings: &'a Settings,
     signals: Rc<RefCell<Signals>>,
-    last_resort: LastResort,
-    tree: Tree,
+    subject: Subject,
     clock: Clock,
     pid: u32,
     /// How and when the first process ended, once it has.
@@ -165,7 +219,9 @@ impl Session<'_> {
             self.wait_for_program();
         }
         let path = place.custody.as_ref().map_or_else(|| Some(place.path.clone()), Custody::settle)?;
-        self.last_resort.file_is_closed(self.exit());
+        if let Subject::Launched { last_resort, .. } = &self.subject {
+            last_resort.file_is_closed(self.exit());
+        }
         if has_summary {
             summary::print(&path, ahead.filter(|_| place.readable().is_some()));
         }
@@ -177,7 +233,12 @@ impl Session<'_> {
     }
 
     fn finish(&mut self, collector: Collector) -> io::Result<()> {
+        let living = collector.living();
         let (collected, program) = (collector.stop(), self.program());
+        if let Subject::Attached(keeper) = &self.subject {
+            keeper.detach_from(&living);
+            self.exit = Some(collected.first_exit());
+        }
         let mut progress = Progress::start();
         collected.finish(self.exit(), |frames, module| {
             if !self.settings.quiet {
@@ -187,9 +248,9 @@ impl Session<'_> {
         })
     }
 
-    /// The first process's pid, while it runs.
+    /// The first process's pid, while it runs and `record` stands in for it.
     fn program(&self) -> Option<u32> {
-        self.exit.is_none().then_some(self.pid)
+        (self.exit.is_none() && matches!(self.subject, Subject::Launched { .. })).then_some(self.pid)
     }
 
     /// Runs until there is nothing left to record, or a limit is reached.
@@ -216,10 +277,16 @@ impl Session<'_> {
             self.signals.borrow_mut().handle_with(self.program(), || collector.scan());
             let asks_to_end = self.signals.borrow_mut().take_request_to_end();
             had_news = collector.take_news();
-            self.reap_children(collector);
+            match self.subject {
+                Subject::Launched { .. } => self.reap_children(collector),
+                Subject::Attached(_) if asks_to_end || collector.has_nothing_left() => return Ok(()),
+                Subject::Attached(_) => {}
+            }
             let now_ns = self.clock.now_ns();
-            if self.exit.is_some() {
-                let Some(others) = self.tree.remaining().filter(|_| self.settings.waits_for_children) else {
+            if let Subject::Launched { tree, .. } = &self.subject
+                && self.exit.is_some()
+            {
+                let Some(others) = tree.remaining().filter(|_| self.settings.waits_for_children) else {
                     return Ok(());
                 };
                 if was_waiting && asks_to_end {
@@ -264,8 +331,12 @@ impl Session<'_> {
                 ChildEvent::Ended { pid } => {
                     // The collector looks at the zombie first.
                     let reap = || exit_of(system::reap(pid));
-                    let exit =
-                        if self.tree.is_stranger(pid) { reap() } else { collector.child_ended(pid, reap) };
+                    let exit = if matches!(&self.subject, Subject::Launched { tree, .. } if tree.is_stranger(pid))
+                    {
+                        reap()
+                    } else {
+                        collector.child_ended(pid, reap)
+                    };
                     if pid == self.pid && self.exit.is_none() {
                         self.program_ended(exit);
                     }
@@ -284,7 +355,9 @@ impl Session<'_> {
     fn program_ended(&mut self, exit: Exit) {
         self.exit = Some(exit);
         self.ended_ns = self.clock.now_ns();
-        self.last_resort.program_ended(exit);
+        if let Subject::Launched { last_resort, .. } = &self.subject {
+            last_resort.program_ended(exit);
+        }
     }
 
     /// With nothing to record, `record` still stands in for the program until that ends.

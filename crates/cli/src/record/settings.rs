@@ -8,7 +8,9 @@ use heaplapse_collector::Options;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
+    /// Empty where there is a `pid` to attach to.
     pub(crate) command: Vec<OsString>,
+    pub(crate) pid: Option<u32>,
     /// A file or a folder; a new file in the current folder where there is none.
     pub(crate) output: Option<PathBuf>,
     pub(crate) options: Options,

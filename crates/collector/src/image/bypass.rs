@@ -75,6 +75,9 @@ impl Seen<'_> {
     }
 
     fn resident(&self, command: &[String], context: &Context) -> Option<Warning> {
+        if self.flags & flag::ATTACHED != 0 {
+            return None;
+        }
         let explained = self.heap_peak.saturating_add(self.mapped_peak);
         let tolerated = explained.saturating_mul(RESIDENT_FACTOR).saturating_add(RESIDENT_SLACK);
         let rss = self.max_rss.filter(|&rss| rss > tolerated)?;

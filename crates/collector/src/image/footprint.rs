@@ -115,7 +115,11 @@ impl Image {
         Footprint {
             status: self.vitals.resident,
             minor_faults: self.vitals.minor_faults(),
-            seen: if self.area.is_some() && has_mappings { Seen::All } else { Seen::Blocks },
+            seen: if self.area.is_some() && has_mappings && !self.is_attached() {
+                Seen::All
+            } else {
+                Seen::Blocks
+            },
             live: sane(heap.live),
             overhead: sane(heap.blocks.live.saturating_mul(OVERHEAD_OF_BLOCK)),
             reach: sane(heap.blocks.reach()),

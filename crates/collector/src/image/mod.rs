@@ -13,6 +13,7 @@ mod heap;
 pub(crate) mod identity;
 mod leaks;
 mod mappings;
+pub(crate) mod past;
 pub(crate) mod site_details;
 mod sites;
 mod thread_ids;
@@ -35,6 +36,7 @@ use self::counts::{Counts, Reaped};
 use self::end::{Cause, Ended, SampledCpu};
 use self::identity::Identity;
 use self::leaks::Scans;
+use self::past::Past;
 use self::vitals::{Baseline, LastUsage, Vitals};
 use crate::context::Context;
 use crate::ids::{Pid, exit_of};
@@ -53,6 +55,7 @@ pub(crate) enum Inheritance {
     Fork(OpenFiles),
     /// The kernel's counters run on across `exec`.
     Exec(Baseline),
+    Attach(Past),
 }
 
 const PYTHON_OBJECTS_MISSED: u64 =
@@ -83,24 +86,43 @@ impl Image {
         inheritance: Inheritance,
         context: &mut Context,
     ) -> Self {
+        let (mut older_threads, mut program) = (FxHashMap::default(), None);
         let (files, baseline) = match inheritance {
+            Inheritance::Attach(Past { mut baseline, threads, files }) => {
+                baseline.thread = threads.get(&identity.inner_pid.get()).copied().unwrap_or_default();
+                older_threads = threads;
+                program = files.first().cloned();
+                (files, baseline)
+            }
             Inheritance::Fork(files) => (files, Baseline::default()),
             Inheritance::Exec(baseline) if area.is_some() => (Vec::new(), baseline.after_loading_recorder()),
             Inheritance::Exec(baseline) => (Vec::new(), baseline),
         };
+        let mut counts = Counts::new(&identity, baseline.thread, area.is_some(), context);
+        counts.threads.older = older_threads;
         Self {
-            counts: Counts::new(&identity, baseline.thread, area.is_some(), context),
+            counts,
             vitals: Vitals::new(identity.pid, baseline, context),
             identity,
             life,
             area,
             files: files.into_iter().collect(),
-            program: None,
+            program,
             stripped: FxHashMap::default(),
             lanes: Lanes::default(),
             scans: Scans::default(),
             flags_seen: 0,
         }
+    }
+
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.area.is_some()
+    }
+
+    /// Or was forked from one that is.
+    fn is_attached(&self) -> bool {
+        let flags = self.area.as_ref().and_then(|area| area.header(|header| header.flags.load(Relaxed)));
+        (flags.unwrap_or(0) | self.flags_seen) & flag::ATTACHED != 0
     }
 
     pub(crate) fn keep_open(&mut self, files: OpenFiles) {

@@ -45,6 +45,8 @@ pub(crate) struct Threads {
     round: Vec<u32>,
     ended: Vec<ThreadId>,
     first_baseline: ThreadCounters,
+    /// What the kernel had counted for the threads that ran before an attach, by tid, until they are heard of.
+    pub(super) older: FxHashMap<u32, ThreadCounters>,
     queue: Vec<(u64, Event, String)>,
     changed: FxHashSet<ThreadId>,
     rows: FxHashMap<ThreadId, ThreadRow>,
@@ -71,6 +73,7 @@ impl Threads {
             round,
             ended,
             first_baseline,
+            older: FxHashMap::default(),
             queue,
             changed,
             rows,
@@ -99,13 +102,14 @@ impl Threads {
         sink: &mut Sink,
     ) -> ThreadId {
         let is_first = tid == identity.inner_pid.get();
+        let baseline = if is_first { Some(self.first_baseline) } else { self.older.remove(&tid) };
         let id = sink.records.begin_thread(Thread {
             process: identity.id,
             tid: if is_first { identity.pid.get() } else { tid },
             name: name.clone(),
-            start_ns: if is_first { identity.start_ns } else { start_ns.max(identity.start_ns) },
+            start_ns: if baseline.is_some() { identity.start_ns } else { start_ns.max(identity.start_ns) },
         });
-        let usage = ThreadUsage::new(if is_first { self.first_baseline } else { ThreadCounters::default() });
+        let usage = ThreadUsage::new(baseline.unwrap_or_default());
         self.states.insert(id, State { tid, name, usage, readings_since_end: None });
         self.running.insert(tid, id);
         id

@@ -19,7 +19,7 @@ const IDLE_SAMPLE_NS: u64 = 10_000_000_000;
 /// glibc's loader reads this much of each library, in one call.
 const LIBRARY_HEADER_BYTES: u64 = 832;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Totals {
     cpu_ns: u64,
     minor_faults: u64,
@@ -27,13 +27,28 @@ struct Totals {
 }
 
 /// What the kernel had counted for a process when an image began.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Baseline {
     totals: Totals,
     pub(crate) thread: ThreadCounters,
+    /// The high-water mark of a process that was attached to.
+    pub(crate) max_rss_bytes: u64,
+    /// Hardware counters would miss them.
+    has_other_threads: bool,
 }
 
 impl Baseline {
+    pub(super) fn of_running(pid: Pid, has_other_threads: bool) -> Option<Self> {
+        let (procfs::Stat { minor_faults, major_faults, .. }, cpu_ns) =
+            (procfs::Stat::read(pid)?, system::cpu_time_ns(pid.real()?)?);
+        Some(Self {
+            totals: Totals { cpu_ns, minor_faults, major_faults },
+            thread: ThreadCounters::default(),
+            max_rss_bytes: procfs::resident(pid)?.max_bytes,
+            has_other_threads,
+        })
+    }
+
     /// Loading the recorder is none of the program's I/O.
     pub(crate) fn after_loading_recorder(mut self) -> Self {
         self.thread.io.read = self.thread.io.read.saturating_add(LIBRARY_HEADER_BYTES);
@@ -82,12 +97,15 @@ pub(crate) struct Vitals {
     pub(super) resident: Option<Resident>,
     reported_rss_bytes: Option<u64>,
     pub(crate) max_rss_bytes: Option<u64>,
+    /// A mark that is no higher may be from before the image began.
+    older_max_rss_bytes: u64,
     hardware: Counters,
 }
 
 impl Vitals {
     pub(crate) fn new(pid: Pid, baseline: Baseline, context: &mut Context) -> Self {
-        let hardware = context.probes.hardware.open(pid);
+        let hardware =
+            if baseline.has_other_threads { Counters::default() } else { context.probes.hardware.open(pid) };
         if hardware.lacked_descriptors {
             context.sink.records.warn(warnings::no_descriptors_for_counters());
         }
@@ -99,11 +117,15 @@ impl Vitals {
             resident: None,
             reported_rss_bytes: None,
             max_rss_bytes: None,
+            older_max_rss_bytes: baseline.max_rss_bytes,
             hardware,
         }
     }
 
-    fn take(&mut self, totals: Totals, resident: Resident) {
+    fn take(&mut self, totals: Totals, mut resident: Resident) {
+        if resident.max_bytes <= self.older_max_rss_bytes {
+            resident.max_bytes = resident.bytes;
+        }
         self.known = Totals {
             cpu_ns: self.known.cpu_ns.max(totals.cpu_ns),
             minor_faults: self.known.minor_faults.max(totals.minor_faults),
@@ -176,6 +198,6 @@ impl Vitals {
     }
 
     pub(crate) fn baseline(&self, thread: ThreadCounters) -> Baseline {
-        Baseline { totals: self.known, thread }
+        Baseline { totals: self.known, thread, ..Baseline::default() }
     }
 }

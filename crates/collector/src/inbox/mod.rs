@@ -79,7 +79,10 @@ pub(crate) fn random() -> io::Result<u128> {
 }
 
 fn listen(address: rustix::io::Result<SocketAddrUnix>) -> io::Result<OwnedFd> {
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    bind_and_listen(Inbox::socket()?, address)
+}
+
+fn bind_and_listen(socket: OwnedFd, address: rustix::io::Result<SocketAddrUnix>) -> io::Result<OwnedFd> {
     rustix::net::bind(&socket, &address?)?;
     rustix::net::listen(&socket, i32::MAX)?;
     Ok(socket)
@@ -114,6 +117,24 @@ impl Inbox {
             questions: Vec::new(),
             files: Files::default(),
         })
+    }
+
+    /// One for [`Self::listen_on`], in the network namespace of the calling thread.
+    pub fn socket() -> io::Result<OwnedFd> {
+        Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
+    }
+
+    /// Takes its abstract name in another network namespace too.
+    pub fn listen_on(&mut self, socket: OwnedFd) -> io::Result<()> {
+        let listener = bind_and_listen(socket, SocketAddrUnix::new_abstract_name(self.name.as_bytes()))?;
+        watch(&self.ready, &listener)?;
+        self.listeners.push(listener);
+        Ok(())
+    }
+
+    /// Takes a file as if a process had sent it.
+    pub(crate) fn keep_file(&mut self, key: u64, file: &File) -> Option<Arc<File>> {
+        self.files.keep(key, file.try_clone().ok()?.into())
     }
 
     /// The entry of the environment, `NAME=value`, that leads a recorder here.

@@ -59,6 +59,7 @@ struct Counter {
     reported: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Counters {
     counters: [Option<Counter>; 4],
     pub(crate) lacked_descriptors: bool,

@@ -5,6 +5,7 @@ pub(crate) mod allocators;
 #[allow(dead_code)]
 pub(crate) mod blocks;
 pub(crate) mod cgroup;
+pub(crate) mod code_files;
 pub(crate) mod descriptors;
 pub(crate) mod files;
 pub(crate) mod hardware;

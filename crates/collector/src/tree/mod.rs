@@ -23,6 +23,7 @@ use crate::ids::{ImageKey, Pid};
 use crate::image::counts::Reaped;
 use crate::image::end::Cause;
 use crate::image::identity::Identity;
+use crate::image::past::Past;
 use crate::image::vitals::Baseline;
 use crate::image::{Image, Inheritance};
 use crate::limits::Limits;
@@ -44,6 +45,10 @@ pub(crate) struct Tree {
     execs: FxHashMap<Pid, Arrival>,
     /// The first process, as it will be shown if its recorder is never heard of.
     first: Option<Arrival>,
+    first_pid: Pid,
+    /// Until its image has begun, if it was attached to.
+    pub(crate) first_past: Option<Past>,
+    pub(crate) first_exit: Option<Exit>,
     endings: Vec<Ending>,
     /// What parents have reported in this interval, by the child's pid.
     reaped: FxHashMap<Pid, Reaped>,
@@ -64,7 +69,10 @@ impl Tree {
             images: FxHashMap::default(),
             hosts: Hosts::default(),
             execs: FxHashMap::default(),
+            first_pid: first.pid,
             first: Some(first),
+            first_past: None,
+            first_exit: None,
             endings: Vec::new(),
             reaped: FxHashMap::default(),
             ended: VecDeque::new(),
@@ -83,6 +91,11 @@ impl Tree {
     /// Whether the kernel may kill for lack of memory at any moment, or just has.
     pub(crate) fn is_short_of_memory(&self) -> bool {
         self.limits.is_urgent()
+    }
+
+    pub(crate) fn living(&self) -> impl Iterator<Item = Pid> {
+        let recorded = self.images.values().filter(|image| image.is_recorded());
+        recorded.map(|image| image.identity.pid).filter(|pid| pid.real().is_some())
     }
 
     /// Readable when there is something for [`Self::take_deaths`].
@@ -205,6 +218,9 @@ impl Tree {
         at_ns: u64,
         context: &mut Context,
     ) -> (Option<ProcessId>, Inheritance) {
+        if let Some(past) = self.first_past.take_if(|_| pid == self.first_pid) {
+            return (None, Inheritance::Attach(past));
+        }
         if parent_key.is_none() {
             let (id, baseline) = self.end_image(pid, Cause::Exec { at_ns }, context).unzip();
             return (id, Inheritance::Exec(baseline.unwrap_or_default()));
@@ -385,8 +401,12 @@ impl Tree {
         }
         sink.intervals.close(&mut sink.records);
         let into_record = |ending: Ending| {
-            let reaped = reaped.get(&ending.pid).copied();
-            ending.into_record(reaped)
+            let (reaped, is_first) = (reaped.get(&ending.pid).copied(), ending.pid == self.first_pid);
+            let record = ending.into_record(reaped);
+            if is_first && record.exit != Exit::Exec {
+                self.first_exit.get_or_insert(record.exit);
+            }
+            record
         };
         let ends: Vec<_> = self.endings.drain(..).map(into_record).collect();
         self.limits.end_interval(&ends, sink.intervals.start_ns(), &mut sink.records);
