@@ -29,7 +29,7 @@ use rustc_hash::FxHashMap;
 
 use self::account::{Account, LEAST_WATCHED};
 use self::budget::{Budget, thread_cpu_ns};
-use self::pages::Uses;
+use self::pages::{Use, Uses};
 use self::watch::Watch;
 use crate::context::Context;
 use crate::ids::Pid;
@@ -182,7 +182,12 @@ impl Ledger {
                 }
                 self.accounts.insert(id, child);
             }
-            self.accounts.entry(id).and_modify(|account| account.follow(counted.get(&id), peers));
+            let Some(account) = self.accounts.get_mut(&id) else { continue };
+            let shared = account.model.uses[Use::Shared].shared;
+            account.follow(counted.get(&id), peers);
+            if account.model.uses[Use::Shared].shared > shared {
+                left.entry(account.family).or_default();
+            }
         }
         for account in self.accounts.values().filter(|account| account.end.is_some()) {
             left.entry(account.family).or_default().add(&account.model.uses);

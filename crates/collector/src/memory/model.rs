@@ -130,7 +130,9 @@ impl Model {
         let unmapped = self.demand.mapped.saturating_sub(demand.mapped);
         let first =
             [(Use::Allocator, self.demand.live.saturating_sub(demand.live)), (Use::Mappings, unmapped)];
-        let then = [(Use::Allocator, surplus), (Use::Mappings, u64::MAX)];
+        // What was neither freed nor unmapped was given back by `madvise`, most likely by whichever has more to give.
+        let mut then = [(Use::Allocator, surplus), (Use::Mappings, self.uses[Use::Mappings].resident())];
+        then.sort_by_key(|&(_, most)| std::cmp::Reverse(most));
         for (purpose, most) in first.into_iter().chain(then).chain(Use::ANONYMOUS.map(|it| (it, u64::MAX))) {
             bytes -= self.uses[purpose].shrink(bytes.min(most));
         }

@@ -81,7 +81,12 @@ impl Bench {
     /// Before any process has been heard of.
     pub(super) fn empty() -> Self {
         let measured = Measured { hardware: false, ..Measured::default() };
-        let options = Options { interval: Duration::from_secs(3600), measured, ..Options::default() };
+        let options = Options {
+            interval: Duration::from_secs(3600),
+            measured,
+            memory_parts: false,
+            ..Options::default()
+        };
         let header = Header { interval_ns: options.interval.as_nanos() as u64, ..Header::default() };
         let file = Bytes::default();
         Self {
