@@ -93,3 +93,15 @@ fn healthy_programs_get_none() {
         assert_eq!(messages(&report, &KINDS), [""; 0], "{scene}");
     }
 }
+
+#[test]
+#[ignore = "needs jemalloc, mimalloc and tcmalloc"]
+fn another_allocators_setting_helps_where_it_is_advised() {
+    let folder = scenes();
+    for library in ["libjemalloc.so.2", "libmimalloc.so.2", "libtcmalloc_minimal.so.4"] {
+        let preload = format!("LD_PRELOAD={library}");
+        let (_, message) = record_finding(&folder, &["env", &preload, "./scenes", "idle"], "fragmentation");
+        let settings: Vec<_> = message.split([' ', ')']).filter(|word| word.contains('=')).collect();
+        follow(&folder, &format!("{preload} {}", settings.join(" ")), "idle", 16);
+    }
+}

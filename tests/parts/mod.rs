@@ -116,3 +116,20 @@ fn memory_that_was_not_measured_is_unknown_and_so_is_a_merge_with_it() {
         assert!(report.total("peak_bytes") >= 96 * MIB);
     }
 }
+
+#[test]
+fn memory_that_may_not_be_read_is_unknown_and_warned_of() {
+    let folder = scenes();
+    // Root may read any process, unless it lacks this right.
+    let confined = "[ $(id -u) = 0 ] && set -- setpriv --bounding-set=-all --inh-caps=-all";
+    folder.sh(&format!(
+        "{confined}
+         \"$@\" $HEAPLAPSE record -q -o {RECORDING} -- ./scenes private >/dev/null &
+         until $HEAPLAPSE report {RECORDING} 2>/dev/null | grep -q smaps; do sleep 0.1; done
+         touch go; wait"
+    ));
+    let report = folder.report(&[RECORDING]);
+    assert!(report.warnings("resident")[0].contains("its memory is unknown"));
+    assert!(report["totals"]["memory"].is_null() && report["processes"][0]["max_memory_bytes"].is_null());
+    assert!(report.total("max_rss_bytes") > 16 * MIB);
+}

@@ -121,6 +121,7 @@ int main(int argc, char **argv) {
     SCENE("spike") return free(table(96 * MIB)), 0;
     SCENE("pinned") fragments(3);
     SCENE("trimmable") fragments(500);
+    SCENE("idle") fragments(1 << 30);
     SCENE("arenas") arenas();
     SCENE("reserved") for (int i = 0; i < 100; i++) over_reserve();
     SCENE("unused") unused_mapping();

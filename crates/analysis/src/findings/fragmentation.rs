@@ -182,7 +182,9 @@ fn remedy(subject: &Subject, look: &KeptPages) -> &'static str {
         "jemalloc" => {
             ", which MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 gives back at once (in Rust, _RJEM_MALLOC_CONF)"
         }
-        "mimalloc" => ", which MIMALLOC_PURGE_DELAY=0 gives back at once",
+        "mimalloc" => {
+            ", which MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_DECOMMIT_DELAY=0) gives back at once"
+        }
         "tcmalloc" => ", which TCMALLOC_AGGRESSIVE_DECOMMIT=true gives back at once",
         _ if subject.recording.has_python() => {
             ": Python gives back an arena only once all its objects are gone, and a library's allocator has its own rules"

@@ -3,6 +3,7 @@
 mod against_model;
 mod damage;
 mod meanings;
+mod memory;
 mod model;
 mod names;
 mod python;

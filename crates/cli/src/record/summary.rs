@@ -47,7 +47,7 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>) {
         }
         None => say(&format!("the findings take longer. See them with: heaplapse report {file}")),
     }
-    totals.iter().for_each(|line| say(line));
+    totals.iter().chain(&memory(&recording, &usage)).for_each(|line| say(line));
     // Nearly every program uses some stripped library, which must not push another warning out.
     let (nameless, others): (Vec<_>, Vec<_>) =
         recording.brief_warnings(&usage).into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
@@ -76,6 +76,20 @@ fn findings(recording: &Arc<Recording>, folding: &Folding, file_bytes: u64) -> O
     let (done, found) = mpsc::channel();
     thread::Builder::new().spawn(move || done.send(find()).is_ok()).ok()?;
     found.recv_timeout(PATIENCE).ok()?
+}
+
+/// Only where the heap's peak would give a wrong idea of it.
+fn memory(recording: &Recording, heap: &Usage) -> Option<String> {
+    const LEAST_GAP: u64 = 16 << 20;
+    let peak = recording.memory(&Scope::default()).ok()?.peak?;
+    if peak.bytes().abs_diff(heap.totals.peak_bytes) < LEAST_GAP.max(peak.bytes() / 4) {
+        return None;
+    }
+    let mut parts: Vec<_> = peak.parts.iter().filter(|&(_, bytes)| bytes >= peak.bytes() / 10).collect();
+    parts.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+    let parts: Vec<_> =
+        parts.iter().map(|(part, bytes)| format!("{} {}", part.name(), units::size(*bytes))).collect();
+    Some(format!("memory {} at {}: {}", units::size(peak.bytes()), units::time(peak.at_ns), parts.join(", ")))
 }
 
 fn totals(recording: &Recording, usage: &Usage, folding: &Folding) -> Vec<String> {

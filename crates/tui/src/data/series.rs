@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use heaplapse_analysis::{Memory, MemoryPoint, Point, Scope};
+use heaplapse_analysis::{Footprint, Memory, MemoryPoint, Point, Scope};
 use heaplapse_format::StackId;
 use heaplapse_format::extras::Parts;
 use heaplapse_text::units;
@@ -82,6 +82,19 @@ impl Data {
             .into_iter()
             .map(Option::unwrap_or_default)
             .collect())
+    }
+
+    pub(crate) fn limit(&self, state: &State) -> Answer<Option<u64>> {
+        let limit = self.ask(CHARTING, state.scope_of(state.clock.window()), |data, scope| {
+            Ok(data.recording.limit(scope).map(|limit| limit.bytes))
+        });
+        limit.map(|bytes| *bytes)
+    }
+
+    pub(crate) fn footprint(&self, scope: &Scope) -> Answer<Arc<Footprint>> {
+        self.ask(Query::new("adding up the memory"), scope.clone(), |data, scope| {
+            Ok(data.recording.memory(scope)?)
+        })
     }
 
     pub(crate) fn highest_memory(&self, scope: &Scope) -> Answer<Parts> {

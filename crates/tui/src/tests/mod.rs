@@ -3,6 +3,7 @@
 mod behaviour;
 mod fixtures;
 mod marks;
+mod memory;
 mod random;
 mod screens;
 mod waiting;

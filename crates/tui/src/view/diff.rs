@@ -112,7 +112,9 @@ fn totals(canvas: &mut Canvas, area: Rect, diff: &Diff, remains: Remains) {
     let key = |glyph, ink: Ink, name| ink.span(glyph) + Ink::Plain.span(name);
     let heading =
         [Line::default(), key("─ ", Ink::Site, "old"), key("■ ", Ink::Heap, "new"), Line::default()];
-    let rows = rows.map(|(name, sides, show)| {
+    let memory = diff.memory.map(|parts| parts.map(|parts| parts.total()));
+    let memory = memory.known().map(|_| ("memory", memory, units::size as Unit));
+    let rows = memory.into_iter().chain(rows).map(|(name, sides, show)| {
         let change = sides.known().map(relative).unwrap_or_default();
         [Ink::Faint.line(name), amount(sides.old, show), amount(sides.new, show), change]
     });

@@ -36,6 +36,11 @@ fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
         (false, News::Never) => Ink::Warning.line("unfinished"),
     };
     let mut facts = vec![(Ink::Plain.line(units::time(recording.duration_ns())), 6), (status, 8)];
+    if data.recording.has_memory()
+        && let Ok(Some(peak)) = data.footprint(&state.scope()).map(|footprint| footprint.peak)
+    {
+        facts.push((Ink::Faint.span("memory ") + Ink::Strong.span(units::size(peak.bytes())), 7));
+    }
     if let Ok(usage) = data.usage(&state.scope(), Memory::Heap) {
         facts.extend(totals(&usage, state, data, area.width));
     }

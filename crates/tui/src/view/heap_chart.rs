@@ -19,6 +19,8 @@ use crate::widgets::canvas::Canvas;
 
 const GUTTER: u16 = 8;
 const LEGEND: u16 = 19;
+/// The parts of memory have longer names.
+const WIDE_LEGEND: u16 = 23;
 /// Other memory shares the heap's chart if it runs above it, but no more than this many times.
 const MOST_SQUASHED: u64 = 2;
 
@@ -53,8 +55,9 @@ enum Strip {
     Rate(Rate),
 }
 
-pub(super) fn band(area: Rect) -> Band {
-    Band::new(area, GUTTER, if area.width >= 70 { LEGEND } else { 1 })
+pub(super) fn band(area: Rect, data: &Data) -> Band {
+    let legend = if data.recording.has_memory() { WIDE_LEGEND } else { LEGEND };
+    Band::new(area, GUTTER, if area.width >= 70 { legend } else { 1 })
 }
 
 /// Only the site and the legend depend on the range and the cursor, so the chart stays while those move.
@@ -63,7 +66,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
     if memory.is_empty() {
         return draw_heap(canvas, area, state, data);
     }
-    draw_memory(canvas, area, state, data, &MemoryChart { points: &memory, limit: None })
+    draw_memory(canvas, area, state, data, &MemoryChart { points: &memory, limit: data.limit(state)? })
 }
 
 /// The heap gets rows of its own where the parts don't show its shape: it is a sliver of them, or is not resident.
@@ -74,7 +77,7 @@ fn draw_memory(
     data: &Data,
     memory: &MemoryChart,
 ) -> Answer<()> {
-    let (band, points) = (band(area), data.timeline(state)?);
+    let (band, points) = (band(area, data), data.timeline(state)?);
     let is_unseen = data.usage(&state.scope(), Memory::Heap).is_ok_and(|usage| !usage.seen);
     let heap = series(&points, |point| point.peak_bytes);
     let heap_top = heap.iter().copied().max().unwrap_or(0);
@@ -120,7 +123,7 @@ fn rates(data: &Data, is_heap_unseen: bool) -> Vec<Strip> {
 }
 
 fn draw_heap(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) -> Answer<()> {
-    let band = band(area);
+    let band = band(area, data);
     let points = data.timeline(state)?;
     let is_unseen = data.usage(&state.scope(), Memory::Heap).is_ok_and(|usage| !usage.seen);
     let heap = series(&points, |point| point.peak_bytes);

@@ -1,4 +1,4 @@
-//! The first screen: the heap over time, the sites, and what looks wrong.
+//! The first screen: memory over time, the sites, and what looks wrong.
 
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -14,7 +14,7 @@ const TALL: u16 = 30;
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
     let height = area.height;
     // Asked before the sites, which take longer.
-    state.clock.columns = heap_chart::band(area).plot.width;
+    state.clock.columns = heap_chart::band(area, data).plot.width;
     _ = data.timeline(state);
     if canvas.earlier.is_some() {
         // Without these, the parts would lie elsewhere than in the earlier frame.

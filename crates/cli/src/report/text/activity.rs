@@ -116,8 +116,9 @@ pub(super) fn processes(report: &Report, out: &mut impl Write) -> io::Result<()>
         Reverse(report.args.sort.amount(&report.heap.process_figures(process)))
     });
     writeln!(out, "\nPROCESSES")?;
-    let mut table =
-        Table::new(&["PID", "PARENT", "PEAK", "AT END", "ALLOCS", "RESIDENT", "CPU", "END", "COMMAND"]);
+    let mut table = Table::new(&[
+        "PID", "PARENT", "PEAK", "AT END", "ALLOCS", "MEMORY", "RESIDENT", "CPU", "END", "COMMAND",
+    ]);
     for process in processes.iter().take(report.top()) {
         let (info, counters) = (report.recording.process(process.id), heap(process.id));
         table.row([
@@ -126,6 +127,7 @@ pub(super) fn processes(report: &Report, out: &mut impl Write) -> io::Result<()>
             known(counters.map(|counters| counters.peak_bytes), size),
             known(counters.map(|counters| counters.leaked_bytes), size),
             known(counters.map(|counters| counters.allocations), count),
+            known(process.vitals.max_memory_bytes, size),
             known(process.vitals.max_rss_bytes, size),
             known(process.vitals.cpu_ns, time),
             report.recording.ending_of(process.id),

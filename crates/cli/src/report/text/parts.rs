@@ -1,12 +1,13 @@
-//! The report's sections on memory in parts, and on mapped files.
+//! The report's sections on memory in parts, and on the mappings and files in it.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use heaplapse_analysis::units::{counted, percent, size, time};
-use heaplapse_analysis::{MemoryPeak, MemoryPoint};
+use heaplapse_analysis::{Counters, MemoryPeak, MemoryPoint, Site};
 use heaplapse_format::extras::Part;
 
-use super::memory::describe;
+use super::memory::site_name;
 use crate::report::Report;
 use crate::table::Table;
 
@@ -36,6 +37,13 @@ pub(super) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
     let points = report.recording.memory_timeline(report.scope, COLUMNS)?;
     chart(out, &points, &peak, limit.filter(|limit| limit / MOST_SQUASHED <= peak.bytes()))?;
+    if report.heap.totals.peak_bytes / 2 > peak.bytes() {
+        writeln!(
+            out,
+            "  the heap's peak of {} was mostly not resident",
+            size(report.heap.totals.peak_bytes)
+        )?;
+    }
     if peak.recorder_bytes != 0 {
         writeln!(out, "  the recorder took up to {} besides", size(peak.recorder_bytes))?;
     }
@@ -47,10 +55,9 @@ fn largest(report: &Report, peak: &MemoryPeak) -> Option<String> {
     let (part, _) = peak.parts.iter().max_by_key(|&(_, bytes)| bytes)?;
     let most = match part {
         Part::Heap => return None,
-        Part::Mappings => report.memory.mappings.first().and_then(|&(stack, bytes)| {
-            let frame = report.recording.site_frame(stack, &report.args.fold.folding())?;
-            Some(format!("; {} at {}", size(bytes), describe(report, &frame)))
-        }),
+        Part::Mappings => {
+            mapping_lines(report).first().map(|(name, bytes)| format!("; {} at {name}", size(*bytes)))
+        }
         Part::Files | Part::Shared => report
             .memory
             .files
@@ -112,13 +119,31 @@ fn chart(
 }
 
 pub(super) fn files(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let files = &report.memory.files;
-    if files.is_empty() || report.top() == 0 {
-        return Ok(());
+    let (lines, files) = (mapping_lines(report), &report.memory.files);
+    let files = files.iter().map(|(path, bytes)| (report.shorten(path), *bytes)).collect();
+    for (title, heading, rows) in
+        [("RESIDENT MAPPINGS", "SITE", lines), ("MAPPED FILES AND SHARED MEMORY", "PATH", files)]
+    {
+        if rows.is_empty() || report.top() == 0 {
+            continue;
+        }
+        writeln!(out, "\n{title} (when memory was highest)")?;
+        let mut table = Table::new(&["RESIDENT", heading]);
+        rows.iter().take(report.top()).for_each(|(name, bytes)| table.row([size(*bytes), name.clone()]));
+        table.write(out)?;
+        report.write_rest(out, rows.len())?;
     }
-    writeln!(out, "\nMAPPED FILES (and shared memory, when memory was highest)")?;
-    let mut table = Table::new(&["RESIDENT", "PATH"]);
-    files.iter().take(report.top()).for_each(|(path, bytes)| table.row([size(*bytes), report.shorten(path)]));
-    table.write(out)?;
-    report.write_rest(out, files.len())
+    Ok(())
+}
+
+/// The name of each line that maps memory, and what it has of the peak. Largest first.
+fn mapping_lines(report: &Report) -> Vec<(String, u64)> {
+    let site = |&(stack, peak_bytes): &(_, u64)| Site {
+        stack,
+        counters: Counters { peak_bytes, ..Counters::default() },
+    };
+    let sites: Vec<_> = report.memory.mappings.iter().map(site).collect();
+    let mut groups = report.recording.group_sites(&sites, &report.args.fold.folding());
+    groups.sort_by_key(|group| Reverse(group.counters.peak_bytes));
+    groups.iter().map(|group| (site_name(report, group.frame), group.counters.peak_bytes)).collect()
 }
