@@ -237,6 +237,15 @@ pub(crate) fn resident(command: &[String], rss: u64, explained: u64, measured: M
     Warning::new(Kind::Resident, message)
 }
 
+pub(crate) fn unexplained(command: &[String], bytes: u64) -> Warning {
+    let message = format!(
+        "{} had {} resident that has no site: static data, or memory from brk or raw system calls. It is the part `other`; /proc/PID/smaps tells which",
+        program(command),
+        units::size(bytes),
+    );
+    Warning::new(Kind::Resident, message)
+}
+
 pub(crate) fn memory_unknown(command: &[String]) -> Warning {
     let message = format!(
         "`record` may not read /proc/PID/smaps of {}, so its memory is unknown, and so is the sum. Record it as root, or leave it out with `report --pid`",

@@ -74,8 +74,10 @@ impl Seen<'_> {
         libraries.filter_map(warning_for).collect()
     }
 
+    /// Where memory is measured in parts, those say what the rest is.
     fn resident(&self, command: &[String], context: &Context) -> Option<Warning> {
-        if self.flags & flag::ATTACHED != 0 {
+        let has_parts = context.options.measures_memory() && context.options.measured.mappings;
+        if has_parts || self.flags & flag::ATTACHED != 0 {
             return None;
         }
         let explained = self.heap_peak.saturating_add(self.mapped_peak);

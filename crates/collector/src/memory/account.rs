@@ -13,7 +13,6 @@ use super::reading::{Reading, overlapping, within};
 use super::watch::Watch;
 use super::written::{Besides, Sites, Written, mapped_by_site};
 use super::{Origin, family};
-use crate::clock;
 use crate::ids::Pid;
 use crate::image::Image;
 use crate::image::footprint::{Footprint, Piece, Seen};
@@ -24,6 +23,7 @@ use crate::probes::pagemap::{Pagemap, page_bytes};
 use crate::probes::procfs;
 use crate::probes::smaps::Regions;
 use crate::probes::static_data::StaticData;
+use crate::{clock, warnings};
 
 /// The kernel's counts of resident pages lag by some pages for each processor. A high-water mark is a spike only if it is
 /// above the resident size by this much and this share.
@@ -37,6 +37,9 @@ const FILES_DIVISOR: u64 = 32;
 const LARGE_FAMILY_NS: u64 = 60_000_000_000;
 /// With fewer shared bytes than this, copies are left to the next reading.
 pub(super) const LEAST_WATCHED: u64 = 8 << 20;
+
+/// The part `other` is warned of where it is this much, and three quarters of the process's memory.
+const LEAST_UNEXPLAINED: u64 = 128 << 20;
 
 /// What a forked child has of its parent's. The recorder sees none of it go.
 #[derive(Default)]
@@ -86,6 +89,8 @@ pub(super) struct Account {
     followed: Footprint,
     heritage: Heritage,
     in_huge_pages: u64,
+    /// The highest `other` that is worth a warning, or 0.
+    most_other: u64,
     /// The parts at a high within this interval, and those at its end by the same reckoning.
     spike: Option<(Parts, Parts)>,
     sites: Sites,
@@ -118,6 +123,7 @@ impl Account {
             followed: Footprint::default(),
             heritage: Heritage::default(),
             in_huge_pages: 0,
+            most_other: 0,
             spike: None,
             sites: Sites::default(),
             written: Written::default(),
@@ -290,6 +296,16 @@ impl Account {
         Some(())
     }
 
+    /// Once, at its end. Where blocks or mappings are not all counted, that is the reason, and is said elsewhere.
+    fn warn_of_unexplained(&mut self, parts: Parts, records: &mut Records) {
+        if self.model.unexplained == 0 && parts[Part::Other] >= LEAST_UNEXPLAINED.max(parts.total() / 4 * 3) {
+            self.most_other = self.most_other.max(parts[Part::Other]);
+        }
+        if self.end.is_some() && self.most_other != 0 {
+            records.warn(warnings::unexplained(&self.command, self.most_other));
+        }
+    }
+
     /// Its row for this interval, if it needs one. The rows of its sites go to `records`.
     pub(super) fn row(&mut self, image: Option<&Image>, records: &mut Records) -> Option<ProcessMemory> {
         let status = self.footprint.status.filter(|_| !self.is_unknown)?;
@@ -299,6 +315,7 @@ impl Account {
             Parts::from_fn(|part| (parts[part] + high[part]).saturating_sub(end[part]))
         };
         let brief = self.spike.take().map(on_top).filter(|brief| brief.total() > parts.total());
+        self.warn_of_unexplained(brief.unwrap_or(parts), records);
         let mut written = std::mem::take(&mut self.written);
         written.add_sites(self.id, &self.sites, parts[Part::Mappings], || self.pieces(image), records);
         self.written = written;
