@@ -136,6 +136,37 @@ impl Counts {
         self.count_allocation(unsafe { cell.slot() }, address, size)
     }
 
+    /// [`Self::try_allocated`] for a lane that times its blocks.
+    #[inline(always)]
+    pub(super) fn try_allocated_timed(
+        &mut self,
+        source: Source,
+        site: NonNull<Site>,
+        address: usize,
+        size: usize,
+    ) -> Attempt {
+        if self.is_thorough()
+            && let Some(number) = inline_cell(site, size)
+            // SAFETY: a site holds claimed numbers or 0.
+            && let Some(slot) = self.open_slot(unsafe { LOCAL.cells.get(number) })
+            && let Some(timing) = &mut self.timing
+            // Where the rest fails, the slow path writes the same entry again.
+            && let Some(entry) = LOCAL.shadow.put_quickly(source, address, Block { cell: number, size })
+            && let Some(birth) = LOCAL.shadow.births.place_quickly(entry)
+            && timing.try_allocated(birth, slot.get(word::ALLOCATIONS))
+        {
+            return self.count_allocation(slot, address, size);
+        }
+        Attempt::Failed
+    }
+
+    /// The cell's slot, if it is the thread's own and has one in this turn.
+    #[inline(always)]
+    fn open_slot(&self, cell: &Cell) -> Option<Counters> {
+        // SAFETY: the stamp is set together with the slot.
+        (cell.stamp.load(Relaxed) == self.stamp).then(|| unsafe { cell.slot() })
+    }
+
     #[inline(never)]
     pub(super) fn allocated_slowly(
         &mut self,
@@ -221,7 +252,27 @@ impl Counts {
         true
     }
 
-    /// The same for another thread's cell.
+    /// The same for a lane that times its blocks.
+    #[inline(always)]
+    pub(super) fn try_freed_timed(&mut self, block: Block, entry: EntryId, address: usize) -> bool {
+        // SAFETY: the shadow table holds claimed numbers.
+        let cell = unsafe { LOCAL.cells.get(block.cell) };
+        if let Some(slot) = self.open_slot(cell)
+            && let Some(timing) = &mut self.timing
+            && let Some(birth) = LOCAL.shadow.births.place_quickly(entry)
+            && timing.try_freed(
+                cell.site_and_bucket.load(Relaxed) >> 8,
+                birth.load(Relaxed),
+                slot.get(word::FREES),
+            )
+        {
+            self.count_free(slot, block.size, address == self.newest);
+            return true;
+        }
+        false
+    }
+
+    /// The same for another thread's cell, and a lane that is not thorough.
     #[inline(always)]
     pub(super) fn try_freed_foreign(&mut self, block: Block) -> bool {
         let Some(slot) = self.foreign.get(block.cell.into()) else { return false };

@@ -122,7 +122,25 @@ fn finish_release(
     mut entered: Entered,
     real: impl FnOnce(usize),
 ) {
-    if entered.heap.is_thorough() || !entered.heap.try_freed_foreign(block) {
+    if entered.heap.is_thorough() {
+        return finish_timed_release(address, block, entry, entered, real);
+    }
+    if !entered.heap.try_freed_foreign(block) {
+        return finish_release_slowly(address, block, entry, entered, real);
+    }
+    drop(entered);
+    real(address);
+}
+
+#[inline(never)]
+fn finish_timed_release(
+    address: usize,
+    block: Block,
+    entry: EntryId,
+    mut entered: Entered,
+    real: impl FnOnce(usize),
+) {
+    if !entered.heap.try_freed_timed(block, entry, address) {
         return finish_release_slowly(address, block, entry, entered, real);
     }
     drop(entered);

@@ -119,6 +119,21 @@ fn finish_allocation(
     mut entered: Entered,
     source: Source,
 ) -> usize {
+    match entered.heap.try_allocated_timed(source, site, address, size) {
+        Attempt::Counted => black_box(address),
+        Attempt::Risen => rise(address, entered),
+        Attempt::Failed => finish_allocation_slowly(address, size, site, entered, source),
+    }
+}
+
+#[inline(never)]
+fn finish_allocation_slowly(
+    address: usize,
+    size: usize,
+    site: NonNull<Site>,
+    mut entered: Entered,
+    source: Source,
+) -> usize {
     let work = &mut *entered;
     work.heap.allocated_slowly(site, address, size, &mut work.journal, move |block| {
         LOCAL.shadow.put(source, address, block)

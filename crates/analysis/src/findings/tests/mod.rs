@@ -1,3 +1,4 @@
+mod churn;
 mod generate;
 mod shapes;
 mod truth;

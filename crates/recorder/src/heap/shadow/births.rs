@@ -29,11 +29,17 @@ impl Births {
         self.is_on.load(Relaxed)
     }
 
+    /// The usual case of [`Self::place`], which makes no call.
     #[inline(always)]
-    pub(in crate::heap) fn place(&self, EntryId(address): EntryId) -> Option<&'static AtomicU64> {
-        let place = self.times_ns.by_shortcut(address).or_else(|| self.times_ns.make(address))?;
+    pub(in crate::heap) fn place_quickly(&self, EntryId(address): EntryId) -> Option<&'static AtomicU64> {
         // SAFETY: an element of a `Sparse` is permanent, and valid as zeros.
-        Some(unsafe { place.as_ref() })
+        Some(unsafe { self.times_ns.by_shortcut(address)?.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(in crate::heap) fn place(&self, entry: EntryId) -> Option<&'static AtomicU64> {
+        // SAFETY: as above.
+        self.place_quickly(entry).or_else(|| Some(unsafe { self.times_ns.make(entry.0)?.as_ref() }))
     }
 
     /// 0 where it is unknown.
