@@ -18,6 +18,7 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 /// registered from there: the C library allocates while it holds the locks on their lists.
 extern "C" fn on_load() {
     startup::constructors_have_begun();
+    leaks::zeroing::constructors_have_run();
     if lane::enter().is_some() {
         register_handlers();
     }

@@ -4,8 +4,8 @@
 //! are zeroed up to their usable size, which some programs fill.
 
 use core::mem::transmute;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::arch::{PAGE, call};
 use crate::config::Config;
@@ -19,6 +19,9 @@ static REAL_MALLOC: AtomicUsize = AtomicUsize::new(0);
 static REAL_REALLOC: AtomicUsize = AtomicUsize::new(0);
 /// The `malloc_usable_size` that belongs to them, or 0.
 static USABLE_SIZE: AtomicUsize = AtomicUsize::new(0);
+
+/// Before its constructor has run, an allocator may call `malloc` to answer that, as tcmalloc does.
+static MAY_ASK: AtomicBool = AtomicBool::new(false);
 
 type OfOne = extern "C" fn(usize) -> usize;
 type OfTwo = extern "C" fn(usize, usize) -> usize;
@@ -34,6 +37,11 @@ pub(crate) fn install(config: &Config, malloc: &Next, realloc: &Next) -> Option<
     malloc.divert(zeroing_malloc as usize, &REAL_MALLOC);
     realloc.divert(zeroing_realloc as OfTwo as usize, &REAL_REALLOC);
     Some(())
+}
+
+/// For the recorder's own constructor, which runs after those of the libraries behind it.
+pub(crate) fn constructors_have_run() {
+    MAY_ASK.store(true, Relaxed);
 }
 
 #[inline(always)]
@@ -72,6 +80,9 @@ extern "C" fn zeroing_realloc(old: usize, size: usize) -> usize {
 }
 
 fn usable_bytes(address: usize) -> Option<usize> {
+    if !MAY_ASK.load(Relaxed) {
+        return None;
+    }
     // SAFETY: it is null or that function, and the block is its allocator's.
     unsafe { transmute::<usize, Option<OfOne>>(USABLE_SIZE.load(Relaxed)) }.map(|usable| usable(address))
 }
