@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::maps::Mapping;
 use heaplapse_trace::Memory;
+use heaplapse_trace::procfs::Mapping;
 
 /// A heap of any arena but the first is aligned to this, and starts with a `heap_info`.
 const HEAP_ALIGNMENT: u64 = 64 << 20;

@@ -16,7 +16,6 @@ mod glibc;
 mod graph;
 pub(crate) mod holders;
 mod layers;
-mod maps;
 pub(crate) mod marking;
 pub(crate) mod names;
 mod python;

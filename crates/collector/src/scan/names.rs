@@ -6,9 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::maps::Mapping;
 use heaplapse_symbols::{Search, Variables};
 use heaplapse_text as text;
+use heaplapse_trace::procfs::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::holders::Step;

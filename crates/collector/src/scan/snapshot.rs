@@ -3,10 +3,9 @@
 use std::io;
 use std::ops::Range;
 
-use super::maps::{self, Mapping};
 use heaplapse_shm::layout::PARKED_WORDS;
 use heaplapse_shm::layout::tables::{LEAF_BITS, REUSED_BYTES};
-use heaplapse_trace::procfs;
+use heaplapse_trace::procfs::{self, Mapping};
 use heaplapse_trace::{Memory, Pause, RED_ZONE};
 use object::{NativeEndian, elf};
 use rustc_hash::FxHashMap;
@@ -60,7 +59,7 @@ impl Snapshot {
         lanes: &[ScanMarks],
     ) -> io::Result<Self> {
         let tid = procfs::living_thread(pid)?;
-        let mappings = maps::mappings(tid)?;
+        let mappings = procfs::mappings(tid)?;
         let mut wanted = Layers::new();
         for mapping in mappings.iter().filter(|mapping| may_hold_pointers(mapping)) {
             wanted.add(mapping.range.clone(), mapping.is_shared);
