@@ -15,7 +15,7 @@ const NAME_COLUMNS: usize = 60;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub(crate) struct SuppressionArgs {
-    /// Report no leak or growth for the stacks that match a `leak:PATTERN` line of this LeakSanitizer file; may be repeated
+    /// Report nothing as lost, leaked or grown for the stacks that match a `leak:PATTERN` line of this LeakSanitizer file; may be repeated
     #[arg(long, value_name = "FILE")]
     suppressions: Vec<PathBuf>,
 }

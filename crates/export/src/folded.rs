@@ -13,6 +13,7 @@ impl Export<'_> {
     /// what shrank is left out, since the format has no negative weights.
     /// Returns whether there was any.
     pub fn folded_by(&self, metric: Metric, out: &mut dyn Write) -> Result<bool> {
+        self.check_measured(metric)?;
         let usage = match metric.memory().unwrap_or_default() {
             Memory::Heap => self.seen_heap()?,
             Memory::Mapped => &self.recording.usage(self.scope, Memory::Mapped)?,

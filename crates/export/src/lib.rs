@@ -76,6 +76,12 @@ impl<'a> Export<'a> {
         self.heap.seen.then_some(&self.heap).ok_or(Error::NotSeen("the heap"))
     }
 
+    /// For a format that weighs stacks by `metric`, and has no way to say "unknown".
+    fn check_measured(&self, metric: heaplapse_analysis::Metric) -> Result<()> {
+        let is_unknown = metric.needs_scan() && self.heap.losses.total().is_none();
+        if is_unknown { Err(Error::NotSeen("what every process lost (record --leaks)")) } else { Ok(()) }
+    }
+
     fn command(&self) -> String {
         text::command_line(&self.recording.header().command)
     }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use heaplapse_format::extras::{Counted, Max, MaxMemory, MemoryUnknown};
+use heaplapse_format::extras::{Counted, LostInAll, Max, MaxMemory, MemoryUnknown, Sum};
 use heaplapse_format::{End, Exit, Header, Interval, Labels, Reader, Record, Warning, WarningKind, Writer};
 use rustc_hash::FxHashMap;
 
@@ -92,6 +92,7 @@ impl Plan {
         interleave(&mut sources, &mut sink)?;
         note_what_only_some_counted(&sources, &mut sink)?;
         note_unknown_memory(&sources, &mut sink)?;
+        note_missing_scans(&sources, &mut sink)?;
         let ends: Option<Vec<End>> = sources.into_iter().map(|source| source.end).collect();
         Ok(sink.finish(ends.map(|ends| last_of(&ends)))?)
     }
@@ -139,6 +140,16 @@ fn note_unknown_memory(sources: &[Source], sink: &mut Sink<impl Write>) -> io::R
     unknown.into_iter().try_for_each(|&process| sink.writer.add_extra(MemoryUnknown::new(process)))?;
     let message = "only a part of the job has its memory in parts, so the sum is unknown";
     sink.warn(Warning::new(WarningKind::Mixed, message))
+}
+
+fn note_missing_scans(sources: &[Source], sink: &mut Sink<impl Write>) -> io::Result<()> {
+    if (1..sources.len()).contains(&sources.iter().filter(|source| source.has_scans).count()) {
+        sink.writer.add_extra(LostInAll::new(Sum(0), Sum(0), Max(true)))?;
+        let message =
+            "only a part of the job was recorded with --leaks, so the sum of what it lost is unknown";
+        sink.warn(Warning::new(WarningKind::Mixed, message))?;
+    }
+    Ok(())
 }
 
 /// A job ends with its last task, and as the first of them that failed.

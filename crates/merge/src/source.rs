@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
-use heaplapse_format::extras::{Boundaries, Counted, Counting, Cut, Extra, Kind, MaxMemory, Place, Role};
+use heaplapse_format::extras::{
+    Boundaries, Counted, Counting, Cut, Extra, Kind, LostInAll, MaxMemory, Place, Role,
+};
 use heaplapse_format::fold::{self, Fold};
 use heaplapse_format::{
     End, EndpointId, Exit, Header, Interval, Item, Labels, Location, LocationId, Measured, ModuleId, Process,
@@ -115,6 +117,7 @@ pub(crate) struct Source {
     /// The ways of counting that it had switched on.
     pub(crate) counted: BTreeSet<Counting>,
     has_memory: bool,
+    pub(crate) has_scans: bool,
     /// On the merged clock; `None` while it may have more to say.
     pub(crate) end: Option<End>,
 }
@@ -139,6 +142,7 @@ impl Source {
             fold: Fold::default(),
             counted: BTreeSet::new(),
             has_memory: false,
+            has_scans: false,
             end: None,
         }
     }
@@ -237,6 +241,7 @@ impl Source {
             })
         })?;
         self.counted.extend(Counted::of(&extra).map(|counted| counted.what));
+        self.has_scans |= LostInAll::of(&extra).is_some();
         self.has_memory |= MaxMemory::of(&extra).is_some();
         match extra.layout().place {
             Place::Intervals => self.next_extras.push(extra),

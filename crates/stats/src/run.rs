@@ -18,6 +18,8 @@ pub(crate) struct Run {
     pub(crate) summary: Summary,
     figures: Figures,
     pub(crate) max_memory_bytes: Option<u64>,
+    /// What only the summary's extras know.
+    extra_figures: Figures,
     pub(crate) out_of_memory: Option<OutOfMemory>,
     /// None unless there are several.
     pub(crate) tasks: Vec<Task>,
@@ -41,6 +43,7 @@ impl Run {
             figures: (&summary).into(),
             summary,
             max_memory_bytes: None,
+            extra_figures: Figures::default(),
             out_of_memory: None,
             tasks: Vec::new(),
             stated,
@@ -65,7 +68,7 @@ impl Run {
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
         match metric {
             Metric::MaxMemoryBytes => self.max_memory_bytes.map(|bytes| bytes as f64),
-            _ => metric.value(&self.figures),
+            _ => metric.value(&self.figures).or_else(|| metric.value(&self.extra_figures)),
         }
     }
 
@@ -188,6 +191,7 @@ impl Runs {
                     let summary = Summary { process_labels: Labels::new(), ..summary };
                     let mut run = Run::new(file, summary, Coverage::stated(&extras));
                     run.max_memory_bytes = extras.max_memory_bytes();
+                    run.extra_figures = Figures::default().with_extras(&extras);
                     run.out_of_memory = OutOfMemory::of(&run.summary, &extras);
                     if has_ranks {
                         run.tasks = run.tasks_of_merge().unwrap_or_default();

@@ -26,10 +26,20 @@ impl Diff {
         } else {
             self.others.map(|others| rule.metric().value(&others.figures))
         };
-        let unknown =
-            |side| RuleError(format!("the {side} recording did not measure {}", rule.metric().key()));
-        let total = new.ok_or_else(|| unknown("new"))?;
-        let old = if rule.is_relative() { old.ok_or_else(|| unknown("old"))? } else { 0.0 };
+        let unknown = |side, has_scans| {
+            let cause = match (rule.metric().needs_scan(), has_scans) {
+                (false, _) => "",
+                (true, false) => "; record it with --leaks",
+                (true, true) => ": a process has no scan in this scope, and `heaplapse report` says why",
+            };
+            RuleError(format!("the {side} recording did not measure {}{cause}", rule.metric().key()))
+        };
+        let total = new.ok_or_else(|| unknown("new", self.others.new.has_scans))?;
+        let old = if rule.is_relative() {
+            old.ok_or_else(|| unknown("old", self.others.old.has_scans))?
+        } else {
+            0.0
+        };
         let broken = rule.is_broken(old, total);
         if let Some(doubt) = self.mismatch.doubt(rule, broken) {
             return Err(RuleError(doubt));

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::names::bare_function;
 use super::sites::{Weights, figures_of};
 use super::{Diff, Sides, SiteChange};
-use crate::{Counters, Figures, Folding, Frame, Recording, Site, text};
+use crate::{Counters, Figures, Folding, Frame, Lost, Recording, Site, text};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -21,6 +21,7 @@ pub struct SiteGroup<'a> {
     /// Those of its sites that changed.
     pub changed: Vec<&'a SiteChange>,
     change_bytes: Sides<i64>,
+    lost: Sides<Option<Lost>>,
 }
 
 /// The changed sites of a line that have the same nearest callers.
@@ -34,7 +35,7 @@ pub struct CallerChange<'a> {
 
 impl<'a> SiteGroup<'a> {
     pub fn figures(&self) -> Sides<Figures> {
-        figures_of(self.counters, self.change_bytes)
+        figures_of(self.counters, self.change_bytes, self.lost)
     }
 
     /// The changed sites by their `depth` nearest callers, in the order of [`Self::changed`].
@@ -67,6 +68,7 @@ impl<'a> SiteGroup<'a> {
             counters: Sides::default(),
             changed: Vec::new(),
             change_bytes: Sides::default(),
+            lost: Sides::<Lost>::default().map(Some),
         };
         sites.iter().for_each(|site| group.take_in(site));
         group
@@ -75,6 +77,7 @@ impl<'a> SiteGroup<'a> {
     fn take_in(&mut self, site: &'a SiteChange) {
         self.sites += 1;
         add(&mut self.counters, site);
+        self.lost = self.lost.zip(site.lost).map(|(sum, more)| [sum, more].into_iter().sum());
         self.change_bytes =
             self.change_bytes.zip(site.change_bytes).map(|(sum, more)| sum.wrapping_add(more));
         if site.changed {

@@ -29,7 +29,8 @@ pub use rule::{Rule, RuleError};
 pub use sites::SiteChange;
 
 pub use crate::Metric;
-use crate::{Activity, Counters, Figures, Io, Memory, Recording, Result, Scope, Usage, text};
+use crate::findings::Suppressions;
+use crate::{Activity, Counters, Figures, Io, Lost, Memory, Recording, Result, Scope, Usage, text};
 
 /// Something as the old and the new recording have it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +115,7 @@ pub struct Diff {
 struct OtherTotals {
     figures: Figures,
     is_whole: bool,
+    has_scans: bool,
     exit: Exit,
 }
 
@@ -127,6 +129,7 @@ struct Run<'a> {
     activity: Activity,
     threads: BTreeMap<&'a str, TaskTotals>,
     peak_leeway: Option<u64>,
+    suppressed: Lost,
 }
 
 impl<'a> Run<'a> {
@@ -137,7 +140,23 @@ impl<'a> Run<'a> {
         let peak_leeway = peak_leeway(recording, scope, &activity);
         activity.forget_threads();
         let memory = recording.memory(scope)?.peak.map(|peak| peak.parts);
-        Ok(Self { recording, scope, usage, memory, activity, threads, peak_leeway })
+        Ok(Self {
+            recording,
+            scope,
+            usage,
+            memory,
+            activity,
+            threads,
+            suppressed: Lost::default(),
+            peak_leeway,
+        })
+    }
+
+    fn suppress(&mut self, suppressions: &Suppressions) {
+        let kept = self.usage.losses.without(suppressions.matcher(self.recording));
+        let (all, left) = (self.usage.losses.found(), kept.found());
+        self.suppressed = Lost { bytes: all.bytes - left.bytes, blocks: all.blocks - left.blocks };
+        self.usage.losses = kept.into();
     }
 
     /// Returns whether there were any.
@@ -158,6 +177,7 @@ impl<'a> Run<'a> {
         OtherTotals {
             figures: self.recording.figures(self.scope, &self.usage, &self.activity),
             is_whole: self.recording.is_whole(),
+            has_scans: self.recording.has_scans(),
             exit: self.recording.exit(),
         }
     }
@@ -183,8 +203,19 @@ fn peak_leeway(recording: &Recording, scope: &Scope, activity: &Activity) -> Opt
 impl Diff {
     /// Each recording has a scope of its own, since ids and pids hold for one recording only.
     pub fn new(recordings: Sides<&Recording>, scopes: Sides<&Scope>) -> Result<Self> {
+        Self::with_suppressions(recordings, scopes, &Suppressions::default())
+    }
+
+    /// What `suppressions` match does not count as lost, nor does what was lost with it.
+    pub fn with_suppressions(
+        recordings: Sides<&Recording>,
+        scopes: Sides<&Scope>,
+        suppressions: &Suppressions,
+    ) -> Result<Self> {
         let mut runs =
             Sides { old: Run::new(recordings.old, scopes.old)?, new: Run::new(recordings.new, scopes.new)? };
+        runs.old.suppress(suppressions);
+        runs.new.suppress(suppressions);
         let mut mismatch = mismatch(recordings)?;
         let mode = recordings.old.header().mode.min(recordings.new.header().mode);
         let frames_differ = recordings.map(Recording::has_python).differ()
@@ -308,6 +339,9 @@ fn notes(runs: Sides<&Run>) -> Vec<String> {
         }
         if !header.measured.io {
             note("was made without I/O, so I/O is not compared.");
+        }
+        if run.suppressed.blocks > 0 {
+            note(&format!("also lost {}, which the suppressions leave out.", run.suppressed));
         }
         if !run.usage.seen {
             note("could not see the heap, so the heap is not compared.");

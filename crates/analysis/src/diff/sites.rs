@@ -6,7 +6,7 @@ use heaplapse_format::StackId;
 
 use super::identity::Identities;
 use super::{Sides, pairing};
-use crate::{Counters, Figures, Recording, Site, Usage};
+use crate::{Counters, Figures, Lost, Recording, Site, Usage};
 
 /// One site as both recordings have it.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,11 +17,12 @@ pub struct SiteChange {
     pub counters: Sides<Counters>,
     pub changed: bool,
     pub(super) change_bytes: Sides<i64>,
+    pub(super) lost: Sides<Option<Lost>>,
 }
 
 impl SiteChange {
     pub fn figures(&self) -> Sides<Figures> {
-        figures_of(self.counters, self.change_bytes)
+        figures_of(self.counters, self.change_bytes, self.lost)
     }
 
     /// The stack to show: the new recording's, unless the site is gone.
@@ -33,10 +34,16 @@ impl SiteChange {
     }
 }
 
-pub(super) fn figures_of(counters: Sides<Counters>, change_bytes: Sides<i64>) -> Sides<Figures> {
-    counters
-        .zip(change_bytes)
-        .map(|(counters, change)| Figures { change_bytes: Some(change), ..counters.into() })
+pub(super) fn figures_of(
+    counters: Sides<Counters>,
+    change_bytes: Sides<i64>,
+    lost: Sides<Option<Lost>>,
+) -> Sides<Figures> {
+    counters.zip(change_bytes).zip(lost).map(|((counters, change), lost)| Figures {
+        change_bytes: Some(change),
+        lost,
+        ..counters.into()
+    })
 }
 
 /// Where `peaks_are_comparable` is false, a site's share of the peak is down to timing and is no change
@@ -52,6 +59,10 @@ pub(super) fn compare(
     let change = |[old, new]: pairing::Pair| {
         let change_bytes = usage.zip(Sides { old: &old, new: &new }).map(|(usage, members)| {
             members.iter().fold(0i64, |sum, &index| sum.wrapping_add(usage.change_bytes(&usage.sites[index])))
+        });
+        let lost = usage.zip(Sides { old: &old, new: &new }).map(|(usage, members)| {
+            let of_site = |&index: &usize| usage.losses.of_stacks(&[usage.sites[index].stack]);
+            members.iter().map(of_site).sum::<Option<Lost>>().filter(|_| usage.losses.are_measured())
         });
         let members = usage.zip(Sides { old: &old_outlines, new: &new_outlines }).zip(Sides { old, new });
         let sites = members.map(|((usage, outlines), members)| {
@@ -77,7 +88,8 @@ pub(super) fn compare(
             stacks.dedup();
             stacks
         });
-        SiteChange { stacks, counters, changed: compared.differ(), change_bytes }
+        let changed = compared.differ() || lost.known().is_some_and(|lost| lost.differ());
+        SiteChange { stacks, counters, changed, change_bytes, lost }
     };
     let bare = std::cell::LazyCell::new(|| identities.bare_numbers());
     let pairs = pairing::pair([&old, &new], |number| bare[number as usize]);

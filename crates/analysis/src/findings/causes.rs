@@ -49,14 +49,14 @@ pub(super) fn join(subject: &Subject, mut findings: Vec<Finding>) -> Vec<Finding
     let number_of = |first: usize| causes.iter().position(|(other, _)| *other == first);
     let numbers: Vec<_> = firsts.into_iter().map(number_of).collect();
     for (cause, (first, joined)) in causes.into_iter().enumerate() {
-        let metric = findings[first].metric;
-        findings[first].joined = joined.map(|joined| Box::new(Finding { cause, metric, ..joined }));
+        let (metric, held_by) = (findings[first].metric, findings[first].held_by.clone());
+        findings[first].joined = joined.map(|joined| Box::new(Finding { cause, metric, held_by, ..joined }));
     }
     let numbered = findings.into_iter().zip(numbers);
     numbered.filter_map(|(finding, cause)| Some(Finding { cause: cause?, ..finding })).collect()
 }
 
-/// A `growth` or a `leak`, and where in the source it is.
+/// A `growth`, a `leak` or a `lost`, and where in the source it is.
 struct Line<'a> {
     evidence: &'a Evidence,
     frame: Option<Frame<'a>>,
@@ -95,8 +95,11 @@ impl<'a> Line<'a> {
     }
 
     fn bytes(&self) -> u64 {
-        let Evidence { gain, left, .. } = self.evidence;
-        gain.as_ref().map_or(left.unwrap_or_default().leaked_bytes, |gain| gain.bytes)
+        match self.evidence {
+            Evidence { gain: Some(gain), .. } => gain.bytes,
+            Evidence { dropped: Some(dropped), .. } => dropped.total().bytes,
+            Evidence { left, .. } => left.unwrap_or_default().leaked_bytes,
+        }
     }
 }
 
@@ -130,17 +133,23 @@ fn are_in_step(a: &Evidence, b: &Evidence) -> bool {
     fewer > 1 && more.is_multiple_of(fewer) && more / fewer <= MOST_BLOCKS_AN_ENTRY
 }
 
-/// `members` are in the order of the findings: what grew, then what leaked, each largest first.
+/// `members` are in the order of the findings: what was lost, what grew, then what leaked, each largest first.
 fn together(subject: &Subject, kind: Kind, members: &[&Line]) -> Finding {
     let mut all = members[0].evidence.clone();
     let mut lines = vec![members[0]];
     for member in &members[1..] {
-        let Evidence { stacks, gain, left, remarks, .. } = member.evidence;
+        let Evidence { stacks, gain, left, dropped, holder, remarks, .. } = member.evidence;
         let known: FxHashSet<StackId> = all.stacks.iter().copied().collect();
         all.stacks.extend(stacks.iter().filter(|stack| !known.contains(stack)));
-        if let (Some(sum), Some(more)) = (&mut all.gain, gain) {
+        match (&mut all.gain, gain) {
+            (Some(sum), Some(more)) => sum.add(more),
+            (None, more) => all.gain.clone_from(more),
+            (Some(_), None) => {}
+        }
+        if let (Some(sum), Some(more)) = (&mut all.dropped, dropped) {
             sum.add(more);
         }
+        all.holder = all.holder.or_else(|| holder.clone());
         if let Some(more) = left {
             *all.left.get_or_insert_default() += *more;
         }
@@ -149,8 +158,11 @@ fn together(subject: &Subject, kind: Kind, members: &[&Line]) -> Finding {
                 all.remarks.push(remark.clone());
             }
         }
-        if !lines.iter().any(|line| line.is_same(member)) {
-            lines.push(member);
+        match lines.iter_mut().find(|line| line.is_same(member)) {
+            // A line's losses include those of the lines that hang from it, and its growth is its own.
+            Some(line) if line.evidence.dropped.is_some() && gain.is_some() => *line = member,
+            Some(_) => {}
+            None => lines.push(member),
         }
         if member.evidence.culprit != all.culprit {
             all.culprit = all.culprit.or(member.evidence.culprit).map(|culprit| culprit.mostly());

@@ -1,10 +1,11 @@
-//! The figures behind a `growth` or a `leak`, and the sentence that they make. They are kept with the finding, so
+//! The figures behind a `growth`, a `leak` or a `lost`, and the sentence that they make. They are kept with the finding, so
 //! that those of one cause can be told as one.
 
 use std::ops::Range;
 
 use heaplapse_format::StackId;
 
+use super::lost::Dropped;
 use super::subject::{Culprit, Subject, frame_name};
 use super::{Finding, Kind, percent, rate};
 use crate::{Counters, units};
@@ -21,6 +22,9 @@ pub(super) struct Evidence {
     pub(super) gain: Option<Gain>,
     /// Of the stacks that leaked.
     pub(super) left: Option<Counters>,
+    pub(super) dropped: Option<Dropped>,
+    /// The sentence on who holds what has grown.
+    pub(super) holder: Option<String>,
     /// Whole sentences, to follow the figures.
     pub(super) remarks: Vec<String>,
 }
@@ -37,7 +41,17 @@ pub(super) struct Gain {
 
 impl Evidence {
     pub(super) fn of(stacks: Vec<StackId>, culprit: Option<Culprit>) -> Self {
-        Self { stacks, culprit, caller: None, more_lines: 0, gain: None, left: None, remarks: Vec::new() }
+        Self {
+            stacks,
+            culprit,
+            caller: None,
+            more_lines: 0,
+            gain: None,
+            left: None,
+            dropped: None,
+            holder: None,
+            remarks: Vec::new(),
+        }
     }
 
     pub(super) fn into_finding(self, subject: &Subject, kind: Kind) -> Finding {
@@ -51,8 +65,12 @@ impl Evidence {
         }
     }
 
-    fn message(&self, subject: &Subject) -> String {
+    pub(super) fn message(&self, subject: &Subject) -> String {
         let deed = match (&self.gain, &self.left) {
+            (gain, _) if self.dropped.is_some() => {
+                let growth = gain.iter().map(|gain| gain.pace(subject) + ", and ");
+                growth.chain(self.dropped.iter().map(Dropped::deed)).collect()
+            }
             (Some(gain), Some(left)) => {
                 let bytes = units::size(left.leaked_bytes);
                 format!("{}, and leaked {bytes} at exit{}", gain.pace(subject), blocks(subject, left))
@@ -63,7 +81,8 @@ impl Evidence {
                 format!("left {} live at exit{}", units::size(left.leaked_bytes), blocks(subject, &left))
             }
         };
-        let sentences = [format!("{} {deed}.", self.who(subject))].into_iter().chain(self.remarks.clone());
+        let remarks = self.holder.iter().chain(&self.remarks).cloned();
+        let sentences = [format!("{} {deed}.", self.who(subject))].into_iter().chain(remarks);
         sentences.collect::<Vec<_>>().join(" ")
     }
 

@@ -112,7 +112,8 @@ fn kept_by_libraries(subject: &Subject, usage: &Usage, left: &[Site]) -> Vec<Sta
         .collect()
 }
 
-/// A process that was killed, replaced by `exec` or still running had no chance to clean up.
+/// A process that was killed, replaced by `exec` or still running had no chance to clean up. Of one that was
+/// scanned, `lost` has the facts.
 fn usage_of_exited<'a>(subject: &'a Subject) -> Result<Option<Cow<'a, Usage>>> {
     if subject.span_ns.end < subject.recording.duration_ns() {
         return Ok(None);
@@ -124,7 +125,8 @@ fn usage_of_exited<'a>(subject: &'a Subject) -> Result<Option<Cow<'a, Usage>>> {
         .filter(|process| process.counters.is_some_and(|counters| counters.leaked_bytes > 0));
     let (exited, others): (Vec<_>, Vec<_>) = holders.map(|process| process.id).partition(|id| {
         let process = subject.recording.process(*id);
-        process.end_ns.is_some() && matches!(process.exit, Exit::Code(_) | Exit::Unknown)
+        let is_scanned = subject.usage.losses.of_process(*id).is_some();
+        !is_scanned && process.end_ns.is_some() && matches!(process.exit, Exit::Code(_) | Exit::Unknown)
     });
     Ok(match (exited.is_empty(), others.is_empty()) {
         (true, _) => None,

@@ -9,6 +9,7 @@ mod free_lists;
 mod growth;
 mod harmless;
 mod leak;
+mod lost;
 mod origin;
 mod out_of_memory;
 mod pattern;
@@ -34,7 +35,7 @@ use evidence::Evidence;
 use subject::Subject;
 pub use suppressions::{Suppressions, SuppressionsError};
 
-use crate::{Folding, Metric, Recording, Result, Scope, text, units};
+use crate::{Folding, HeldBy, Metric, Recording, Result, Scope, text, units};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -55,6 +56,7 @@ pub enum Kind {
     Spike,
     Churn,
     SmallIo,
+    Lost,
     Fragmentation,
     Untouched,
     CopiedPages,
@@ -68,6 +70,7 @@ impl Kind {
             Self::OutOfMemory => "out-of-memory",
             Self::Growth => "growth",
             Self::Leak => "leak",
+            Self::Lost => "lost",
             Self::Unaccounted => "unaccounted",
             Self::Spike => "spike",
             Self::Churn => "churn",
@@ -97,6 +100,8 @@ pub struct Finding {
     pub metric: Metric,
     /// Findings that have one cause share this number. See [`by_cause`].
     pub cause: usize,
+    /// Of a `growth`, where a scan knows.
+    pub held_by: Option<HeldBy>,
     evidence: Option<Box<Evidence>>,
     /// On the first of several that have one cause: all of them as one.
     joined: Option<Box<Finding>>,
@@ -113,6 +118,7 @@ impl Finding {
             stacks: Vec::new(),
             metric: Metric::PeakBytes,
             cause: 0,
+            held_by: None,
             evidence: None,
             joined: None,
         }
@@ -146,9 +152,11 @@ impl Recording {
             || can_grow.then(|| growth::history(self, scope)),
         );
         let mut findings = out_of_memory::find(&subject)?;
+        findings.extend(lost::find(&subject, suppressions));
         if let Some(history) = history {
             findings.extend(growth::find(&subject, history?)?);
         }
+        lost::add_holders(&subject, &mut findings)?;
         for found in others {
             findings.extend(found?);
         }

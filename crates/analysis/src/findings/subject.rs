@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use heaplapse_format::extras::{Counted, Counting};
-use heaplapse_format::{LocationId, ProcessId, StackId};
+use heaplapse_format::{ProcessId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Suppressions;
@@ -216,22 +216,8 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn unsuppressed(&self, mut sites: Vec<Site>) -> Vec<Site> {
-        if self.suppressions.is_empty() {
-            return sites;
-        }
-        let matches = |frame: Frame| {
-            self.suppressions.match_frame(
-                frame.function,
-                frame.file,
-                // A Python frame is not in an unknown module. Its file stands for one.
-                if frame.is_python() { frame.file } else { frame.module.map(|module| &*module.path) },
-            )
-        };
-        let mut known: FxHashMap<LocationId, bool> = FxHashMap::default();
-        sites.retain(|site| {
-            let mut locations = self.recording.locations_of(site.stack);
-            !locations.any(|id| *known.entry(id).or_insert_with(|| self.recording.frames_at(id).any(matches)))
-        });
+        let mut is_suppressed = self.suppressions.matcher(self.recording);
+        sites.retain(|site| !is_suppressed(site.stack));
         sites
     }
 

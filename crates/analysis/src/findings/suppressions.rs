@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use heaplapse_format::StackId;
+use rustc_hash::FxHashMap;
+
 use super::pattern::Pattern;
-use crate::units;
+use crate::{Frame, Recording, units};
 
 /// Room for some hundred thousand rules. A device or a wrong file is refused without being read to its end.
 const MOST_BYTES: u64 = 16 << 20;
@@ -47,8 +50,21 @@ impl Suppressions {
         Ok(Self { patterns })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.patterns.is_empty()
+    /// Tells whether any frame of a stack matches.
+    pub(crate) fn matcher(&self, recording: &Recording) -> impl FnMut(StackId) -> bool {
+        let matches = |frame: Frame| {
+            self.match_frame(
+                frame.function,
+                frame.file,
+                // A Python frame is not in an unknown module. Its file stands for one.
+                if frame.is_python() { frame.file } else { frame.module.map(|module| &*module.path) },
+            )
+        };
+        let mut known = FxHashMap::default();
+        move |stack| {
+            let mut locations = recording.locations_of(stack).take_while(|_| !self.patterns.is_empty());
+            locations.any(|id| *known.entry(id).or_insert_with(|| recording.frames_at(id).any(matches)))
+        }
     }
 
     pub(super) fn match_frame(

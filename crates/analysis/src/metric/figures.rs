@@ -1,6 +1,6 @@
 //! The numbers that metrics are read from.
 
-use crate::{Counters, Io};
+use crate::{Counters, Io, Lost};
 
 /// What is known of one thing: a run, a scope, a worker, a process or a site. Ask a [`Metric`](crate::Metric)
 /// for its value here. The default knows nothing.
@@ -21,6 +21,7 @@ pub struct Figures {
     pub(crate) queue_wait_ns: Option<u64>,
     pub(crate) launch_delay_ns: Option<u64>,
     pub(crate) change_bytes: Option<i64>,
+    pub(crate) lost: Option<Lost>,
 }
 
 impl Figures {

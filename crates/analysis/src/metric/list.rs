@@ -253,4 +253,27 @@ metrics! {
         source: field!(max_memory_bytes),
         ..BYTES
     }
+    LostBytes {
+        key: "lost_bytes",
+        aliases: &["lost"],
+        title: "Bytes lost",
+        heading: "Lost",
+        phrase: "bytes lost",
+        memory: Some(Heap),
+        listings: &[Sites, Diff],
+        resolution: 1.0,
+        source: Source::Amount(|figures| figures.lost.map(|lost| lost.bytes.into())),
+        ..BYTES
+    }
+    LostBlocks {
+        key: "lost_blocks",
+        title: "Blocks lost",
+        heading: "Lost blocks",
+        phrase: "blocks lost",
+        memory: Some(Heap),
+        listings: &[Sites, Diff],
+        resolution: 1.0,
+        source: Source::Amount(|figures| figures.lost.map(|lost| lost.blocks.into())),
+        ..CALLS
+    }
 }

@@ -130,6 +130,11 @@ impl Metric {
         self.memory() == Some(Memory::Heap)
     }
 
+    /// Whether only `record --leaks` measures it.
+    pub fn needs_scan(self) -> bool {
+        matches!(self, Self::LostBytes | Self::LostBlocks)
+    }
+
     /// A smaller difference between two runs' values is within the measurement's own noise.
     pub fn resolution(self) -> f64 {
         self.about().resolution

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use heaplapse_format::Summary;
 use heaplapse_format::extras::Extras;
 
-use crate::{Activity, Figures, Group, Metric, ProcessActivity, Recording, Scope, Site, Usage, units};
+use crate::{Activity, Figures, Group, Lost, Metric, ProcessActivity, Recording, Scope, Site, Usage, units};
 
 impl Recording {
     /// The totals of a scope, from its usage of the heap and its activity.
@@ -17,6 +17,7 @@ impl Recording {
             cpu_ns: activity.vitals.cpu_ns,
             duration_ns: Some(span.end - span.start),
             change_bytes: heap.seen.then(|| heap.total_change_bytes()),
+            lost: heap.losses.total(),
             ..Figures::default()
         };
         figures.with_counters(heap.seen.then_some(heap.totals)).with_io(activity.io)
@@ -29,6 +30,7 @@ impl Usage {
             max_rss_bytes: process.vitals.max_rss_bytes,
             max_memory_bytes: process.vitals.max_memory_bytes,
             cpu_ns: process.vitals.cpu_ns,
+            lost: self.losses.of_process(process.id),
             change_bytes: self.of(process.id).and_then(|usage| {
                 Some(usage.counters?.live_bytes.wrapping_sub(usage.live_at_start).cast_signed())
             }),
@@ -39,12 +41,20 @@ impl Usage {
 
     /// Of one of [`Self::sites`].
     pub fn site_figures(&self, site: &Site) -> Figures {
-        Figures { change_bytes: Some(self.change_bytes(site)), ..site.counters.into() }
+        Figures {
+            change_bytes: Some(self.change_bytes(site)),
+            lost: self.losses.of_stacks(&[site.stack]),
+            ..site.counters.into()
+        }
     }
 
     /// Of some of [`Self::sites`] together.
     pub fn group_figures(&self, group: &Group) -> Figures {
-        Figures { change_bytes: Some(self.change_of(&group.stacks, group.counters)), ..group.counters.into() }
+        Figures {
+            change_bytes: Some(self.change_of(&group.stacks, group.counters)),
+            lost: self.losses.of_stacks(&group.stacks),
+            ..group.counters.into()
+        }
     }
 
     /// Largest first. Equals keep their order, and those for which the metric is unknown come last.
@@ -58,7 +68,7 @@ impl Usage {
 impl Figures {
     /// Adds what the extras of a summary know to the rest of it.
     pub fn with_extras(self, extras: &Extras) -> Self {
-        Self { max_memory_bytes: extras.max_memory_bytes(), ..self }
+        Self { max_memory_bytes: extras.max_memory_bytes(), lost: Lost::in_all(extras), ..self }
     }
 }
 
@@ -86,6 +96,7 @@ impl From<&Summary> for Figures {
             queue_wait_ns: waited_ns(Metric::QueueWaitS),
             launch_delay_ns: waited_ns(Metric::LaunchDelayS),
             change_bytes: None,
+            lost: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Who allocated what: the counters of a scope, of its processes and of its sites.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use heaplapse_format::index::{Choice, Detail, High, balance};
 use heaplapse_format::{Error, ProcessId, Result, StackId};
@@ -11,7 +12,7 @@ use crate::engine::prefix_sums::{Cursor, PrefixSums};
 use crate::engine::replay::Resolution;
 use crate::engine::selection::Selection;
 use crate::memos::lock;
-use crate::{Counters, Memory, Recording, Scope};
+use crate::{Counters, Losses, Memory, Recording, Scope};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -26,6 +27,8 @@ pub struct Usage {
     /// Those with any counter above zero, or with anything live at the range's start; by peak, then by bytes
     /// allocated, largest first.
     pub sites: Vec<Site>,
+    /// What scans have found of the heap.
+    pub losses: Arc<Losses>,
     /// Of the sites that had any.
     pub(crate) live_at_start: FxHashMap<StackId, u64>,
 }
@@ -103,7 +106,7 @@ impl Recording {
         let LastHeapUsage(last) = &mut *lock(&memo);
         let known = match last.take().filter(|(known, _)| known == scope) {
             Some(known) => known,
-            None => (scope.clone(), self.add_up(scope, memory)?),
+            None => (scope.clone(), self.with_losses(scope, |scope| self.add_up(scope, memory))?),
         };
         Ok(last.insert(known).1.clone())
     }

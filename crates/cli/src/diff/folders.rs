@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use heaplapse_analysis::Scope;
 use heaplapse_analysis::diff::{Diff, Sides};
+use heaplapse_analysis::findings::Suppressions;
 use heaplapse_stats::Comparison as Means;
 
 use super::document::Span::{Code, Plain};
@@ -16,6 +17,10 @@ use crate::stats::read_runs;
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
     ensure!(args.scope.is_everything(), "folders are compared as whole runs; a scope needs two recordings");
+    ensure!(
+        args.suppressions.read()? == Suppressions::default(),
+        "folders are compared by their totals; --suppressions needs two recordings"
+    );
     let [old, new] = [&args.old, &args.new].map(|place| read_runs(std::slice::from_ref(place)));
     let (old, new) = (old?, new?);
     let means = Means::new(&old, &new, &args.fail_on)?;

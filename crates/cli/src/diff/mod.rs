@@ -3,6 +3,7 @@
 mod document;
 mod folders;
 mod json;
+mod lost;
 mod sections;
 
 use std::io::{self, BufWriter};
@@ -14,6 +15,7 @@ use heaplapse_analysis::diff::{Diff, Rule, Sides, Verdict};
 use heaplapse_analysis::{Folding, Recording};
 
 use crate::debug_files::DebugArgs;
+use crate::findings::SuppressionArgs;
 use crate::scope::{FoldArgs, ScopeArgs};
 use crate::{failure, input};
 
@@ -41,6 +43,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     fold: FoldArgs,
     #[command(flatten)]
+    suppressions: SuppressionArgs,
+    #[command(flatten)]
     debug: DebugArgs,
     #[command(flatten)]
     scope: ScopeArgs,
@@ -65,6 +69,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if args.old.is_dir() || args.new.is_dir() {
         return folders::run(&args);
     }
+    let suppressions = args.suppressions.read()?;
     let (old, new) = (open(&args, &args.old)?, open(&args, &args.new)?);
     let scope_in =
         |recording, path: &Path| args.scope.scope_in(recording).with_context(|| path.display().to_string());
@@ -74,13 +79,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let mut options = heaplapse_tui::Options::default();
         (options.base, options.scope, options.folding) = (Some(old), scope, args.fold.folding());
         options.base_scope = Some(old_scope);
+        options.suppressions = suppressions;
         return crate::view::show(new, options);
     }
     let recordings = Sides { old: &old, new: &new };
     if let Some(reason) = new.why_empty(&scope).filter(|_| !args.fail_on.is_empty()) {
         bail!("cannot check --fail-on against {}: {reason}", args.new.display());
     }
-    let diff = Diff::new(recordings, Sides { old: &old_scope, new: &scope })?;
+    let diff = Diff::with_suppressions(recordings, Sides { old: &old_scope, new: &scope }, &suppressions)?;
     let verdicts = (args.fail_on.iter())
         .map(|rule| Ok((rule, diff.check(rule).with_context(|| format!("cannot check '{rule}'"))?)))
         .collect::<Result<_>>()?;

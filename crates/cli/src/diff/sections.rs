@@ -13,7 +13,7 @@ const RESPONSIBLE_SHOWN: usize = 5;
 const CALLERS_SHOWN: usize = 2;
 const CHANGED_CALLERS_SHOWN: usize = 3;
 const NAME_COLUMNS: usize = 100;
-const UNKNOWN: &str = "n/a";
+pub(super) const UNKNOWN: &str = "n/a";
 
 pub(super) fn document(comparison: &Comparison) -> Document {
     let mut document = Document::default();
@@ -37,6 +37,7 @@ pub(super) fn document(comparison: &Comparison) -> Document {
     }
     totals(comparison, &mut document);
     memory(comparison, &mut document);
+    super::lost::section(comparison, &groups, &mut document);
     sites(comparison, &groups, &mut document);
     document.fold_the_rest();
     sizes(comparison, &mut document);
@@ -81,6 +82,9 @@ fn outcome(comparison: &Comparison, rule: &Rule, verdict: &Verdict) -> String {
 fn responsible(comparison: &Comparison, rule: &Rule, document: &mut Document) {
     let Blame { metric, groups, .. } =
         comparison.diff.blame(rule, comparison.recordings, &comparison.folding);
+    if metric.needs_scan() {
+        return super::lost::table(comparison, &groups, document);
+    }
     let figures = |counters| {
         let values = values(metric, counters);
         vec![metric.show(values.old), metric.show(values.new), change(metric, values)]
@@ -99,13 +103,18 @@ fn values(metric: Metric, counters: Sides<Counters>) -> Sides<f64> {
 }
 
 fn totals(comparison: &Comparison, document: &mut Document) {
-    let rows = Metric::listed(Listing::Diff).map(|metric| {
-        let totals = comparison.diff.total(metric);
-        let Sides { old, new } = totals.map(|total| total.map_or(UNKNOWN.into(), |total| metric.show(total)));
-        let (change, share) = totals.known().map(|totals| (change(metric, totals), share(totals))).unzip();
-        let figures = vec![old, new, change.unwrap_or(UNKNOWN.into()), share.unwrap_or_default()];
-        Row { figures, name: metric.key().into(), details: Vec::new() }
-    });
+    let Sides { old, new } = comparison.recordings;
+    let has_scans = old.has_scans() || new.has_scans();
+    let rows =
+        Metric::listed(Listing::Diff).filter(|metric| has_scans || !metric.needs_scan()).map(|metric| {
+            let totals = comparison.diff.total(metric);
+            let Sides { old, new } =
+                totals.map(|total| total.map_or(UNKNOWN.into(), |total| metric.show(total)));
+            let (change, share) =
+                totals.known().map(|totals| (change(metric, totals), share(totals))).unzip();
+            let figures = vec![old, new, change.unwrap_or(UNKNOWN.into()), share.unwrap_or_default()];
+            Row { figures, name: metric.key().into(), details: Vec::new() }
+        });
     document.heading("Totals");
     document.table(&["Old", "New", "Change", "%", "Total"], rows);
 }
@@ -194,7 +203,7 @@ fn site_rows(
     rows
 }
 
-fn describe(frame: &Frame) -> String {
+pub(super) fn describe(frame: &Frame) -> String {
     format!("{}  {}", shorten(&frame.short_name()), frame.place()).trim_end().to_owned()
 }
 
@@ -280,7 +289,7 @@ fn tasks(comparison: &Comparison, title: &str, tasks: &[TaskChange], document: &
 }
 
 /// A table of the first `--top` items, and how many it left off.
-fn limited<T, Rows: IntoIterator<Item = Row>>(
+pub(super) fn limited<T, Rows: IntoIterator<Item = Row>>(
     comparison: &Comparison,
     document: &mut Document,
     headings: &'static [&'static str],

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Report;
+use super::held::WayWriter;
 use super::parts::{PartsJson, PeakJson};
 use super::stacks::Stacks;
 use crate::findings;
@@ -79,12 +80,14 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
         })
     });
     object.list("allocators", allocators)?;
+    let listed = &heap.sites[..top.min(heap.sites.len())];
+    let ways = WayWriter::new(recording, report.args.fold.folding(), listed);
     let mut stacks = Stacks::new(recording, report.args.compact);
     object.list_with("sites", |list| {
         heap.sites
             .iter()
             .take(top)
-            .try_for_each(|site| stacks.write(list, site.stack, &heap_site(report, site)))
+            .try_for_each(|site| stacks.write(list, site.stack, &heap_site(report, site, &ways)))
     })?;
     let resident = report.memory.by_site();
     object.list_with("mappings", |list| {
@@ -107,10 +110,13 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     } else {
         object.field("mapped_files", Value::Null)?;
     }
-    let listed = &heap.sites[..top.min(heap.sites.len())];
     object.list(
         "findings",
-        report.findings.iter().map(|finding| findings::to_json(finding, recording, listed)),
+        report.findings.iter().map(|finding| {
+            let mut row = findings::to_json(finding, recording, listed);
+            row["held_by"] = finding.held_by.as_ref().map(|way| ways.json(way)).into();
+            row
+        }),
     )?;
     if let Some(functions) = &report.functions {
         object.list("functions", functions.json(top))?;
@@ -129,17 +135,19 @@ fn mark(mark: &Mark) -> Value {
     })
 }
 
-fn heap_site(report: &Report, site: &Site) -> impl Serialize {
+fn heap_site(report: &Report, site: &Site, ways: &WayWriter) -> impl Serialize {
     #[derive(Serialize)]
     struct HeapSite {
         #[serde(flatten)]
         counters: CountersJson,
         allocator: Option<String>,
+        held_by: Option<Value>,
         lifetimes: Option<Value>,
     }
     HeapSite {
         counters: CountersJson(report.heap.site_figures(site)),
         allocator: report.recording.allocator_of(site.stack).map(Into::into),
+        held_by: report.holders.held_by(&[site.stack]).map(|way| ways.json(&way)),
         lifetimes: report.lifetimes.as_ref().map(|all| lifetimes(all.of_site(site.stack))),
     }
 }

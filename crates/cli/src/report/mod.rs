@@ -1,6 +1,7 @@
 //! `heaplapse report`: a recording as text or JSON.
 
 mod functions;
+mod held;
 mod json;
 mod limit;
 pub(crate) mod parts;
@@ -15,8 +16,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use heaplapse_analysis::findings::{Finding, Suppressions};
 use heaplapse_analysis::{
-    Activity, Footprint, Histogram, IoSite, Lifetimes, Listing, Memory, Metric, Recording, Scope, Traffic,
-    Usage, Worker,
+    Activity, Footprint, Histogram, Holders, IoSite, Lifetimes, Listing, Memory, Metric, Recording, Scope,
+    Traffic, Usage, Worker,
 };
 use heaplapse_format::{IoKind, Warning};
 
@@ -69,6 +70,7 @@ struct Report<'a> {
     memory: Footprint,
     activity: Activity,
     histogram: Histogram,
+    holders: Holders,
     lifetimes: Option<Lifetimes>,
     io_sites: Option<Vec<IoSite>>,
     workers: Vec<Worker>,
@@ -109,6 +111,7 @@ impl<'a> Report<'a> {
             memory,
             activity,
             histogram,
+            holders: recording.holders(scope)?,
             lifetimes: recording.lifetimes(scope)?,
             io_sites: recording.io_sites(scope)?,
             workers,

@@ -17,6 +17,7 @@ impl Export<'_> {
     /// The profile opens on `metric`, or else on `inuse_space`. A metric that is not among the four usual
     /// sample types is added as a fifth; those of mapped memory have none and are ignored.
     pub fn pprof_by(&self, metric: Option<Metric>, out: &mut dyn Write) -> Result<()> {
+        metric.map_or(Ok(()), |metric| self.check_measured(metric))?;
         let (shown, fifth_unit) = match metric {
             Some(Metric::Allocations) => ("alloc_objects", None),
             Some(Metric::AllocatedBytes) => ("alloc_space", None),

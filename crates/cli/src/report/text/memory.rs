@@ -8,7 +8,7 @@ use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage, text};
 use heaplapse_format::{Mode, StackId};
 
 use super::shown_value;
-use crate::report::Report;
+use crate::report::{Report, held};
 use crate::table::Table;
 
 const CALLERS_SHOWN: usize = 3;
@@ -23,6 +23,9 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let how = if report.scope.has_true_peaks() { "" } else { ", taken at intervals' ends" };
     writeln!(out, "  peak         {} at {}{how}", size(totals.peak_bytes), time(peak_ns))?;
     writeln!(out, "  {:<12} {}", left_name(report), size(totals.leaked_bytes))?;
+    if report.recording.has_scans() {
+        writeln!(out, "  lost         {}", held::total(&report.heap))?;
+    }
     writeln!(
         out,
         "  allocations  {}, of {} in all",
@@ -41,13 +44,16 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
         )?;
     }
     let left = left_name(report).to_uppercase();
-    let columns = [
+    let mut columns = vec![
         (Metric::PeakBytes, "AT PEAK"),
         (Metric::LeakedBytes, &left),
         (Metric::AllocatedBytes, "ALLOCATED"),
         (Metric::Allocations, "ALLOCS"),
         (Metric::Temporary, "TEMP"),
     ];
+    if report.heap.losses.are_measured() {
+        columns.insert(2, (Metric::LostBytes, "LOST"));
+    }
     sites(report, out, &report.heap, &columns)
 }
 
@@ -74,9 +80,10 @@ pub(super) fn mapped(report: &Report, out: &mut impl Write) -> io::Result<()> {
     sites(report, out, &report.mapped, &columns)
 }
 
-/// What is live is called leaked only where the program has had its chance to free it.
+/// What is live is called leaked only where the program has had its chance to free it, and no scan knows better.
 fn left_name(report: &Report) -> &'static str {
-    if report.recording.ends_at_exit(report.scope) { "leaked" } else { "live at end" }
+    let is_leak = report.recording.ends_at_exit(report.scope) && !report.heap.losses.are_measured();
+    if is_leak { "leaked" } else { "live at end" }
 }
 
 /// The metric of `--sort` gets a column too, where it is not among the `usual` ones.
@@ -101,7 +108,12 @@ fn sites(report: &Report, out: &mut impl Write, usage: &Usage, usual: &[(Metric,
             Some(0..) if metric.unit() == Unit::Count => count(metric.weight(&figures)),
             _ => shown_value(metric, &figures),
         });
-        table.row_with(cells.chain([name]), callers(report, group.frame, &group.stacks));
+        let mut details = callers(report, group.frame, &group.stacks);
+        if let Some(way) = report.holders.held_by(&group.stacks).filter(|_| usage.losses.are_measured()) {
+            let way = report.recording.describe_way(&way, &report.args.fold.folding(), " -> ");
+            details.push(format!("held by {}", text::visible(&way)));
+        }
+        table.row_with(cells.chain([name]), details);
     }
     table.write(out)?;
     report.write_rest(out, groups.len())
