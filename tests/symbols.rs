@@ -236,3 +236,39 @@ fn fortran_procedures_have_their_modules_names() {
         assert_eq!(names, ["mesh::refine", "mesh::smooth"], "{debug}");
     }
 }
+
+#[test]
+fn flags_and_the_config_file_say_whose_code_a_header_is() {
+    let folder = Folder::new();
+    folder.sh("mkdir -p vcpkg_installed/include");
+    folder.write(
+        "vcpkg_installed/include/pool.h",
+        "namespace acme { inline char *get() { return new char[900000]; } }",
+    );
+    let source = "#include \"vcpkg_installed/include/pool.h\"
+        char *volatile sink;
+        __attribute__((noinline)) void load() { sink = acme::get(); }
+        int main() { load(); }";
+    folder.compile("app.cpp", source);
+    folder.write("own.toml", "own = 'pool\\.h$'\ndebug-dir = '.'");
+    folder.write("fold.toml", "fold = ['^load$']\ndebug-dir = '/on/another/machine'");
+    let summary =
+        folder.heaplapse(&["record", "--config", "own.toml", "-o", RECORDING, "./app"]).success().stderr;
+    assert!(summary.contains("top site acme::get"), "{summary}");
+    for (flags, site) in [
+        (&[][..], "load  app.cpp:3"),
+        (&["--own", "^acme::"], "acme::get  pool.h:1"),
+        (&["--unfold"], "acme::get  pool.h:1"),
+        (&["--config", "fold.toml"], "main  app.cpp:4"),
+    ] {
+        assert_eq!(top_site(&folder, flags), site, "{flags:?}");
+    }
+    let with_variable =
+        |file| folder.command(HEAPLAPSE, &["report", RECORDING]).env("HEAPLAPSE_CONFIG", file).run();
+    assert!(with_variable("own.toml").success().stdout.contains("leak  acme::get"));
+    assert!(with_variable("missing.toml").success().stderr.contains("warning: cannot read the config file"));
+    folder.write("bad.toml", "own = '('");
+    folder
+        .heaplapse(&["report", RECORDING, "--config", "bad.toml"])
+        .fails_with(2, "bad.toml:1: own: unclosed group");
+}

@@ -1,10 +1,14 @@
 //! The flags that narrow a command to a part of a recording, and those that choose site names.
 
+mod folding;
+
 use anyhow::{Result, bail};
-use heaplapse_analysis::{Folding, Recording, Scope, ThreadChoice, units};
+use heaplapse_analysis::{Recording, Scope, ThreadChoice, units};
 use regex::Regex;
 
 use crate::when::When;
+
+pub(crate) use folding::{FoldArgs, FoldRules};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Scope")]
@@ -61,21 +65,8 @@ impl ScopeArgs {
     }
 }
 
-#[derive(clap::Args, Clone, Debug, Default)]
-pub(crate) struct FoldArgs {
-    /// Treat the functions that match as allocation wrappers, and name sites after their callers; may be repeated
-    #[arg(long, value_name = "REGEX", value_parser = regex)]
-    fold: Vec<Regex>,
-}
-
-impl FoldArgs {
-    pub(crate) fn folding(&self) -> Folding {
-        Folding::new(self.fold.clone())
-    }
-}
-
 /// The regex crate draws a fault on several lines, of which the last names it.
-fn regex(text: &str) -> Result<Regex, String> {
+pub(crate) fn regex(text: &str) -> Result<Regex, String> {
     Regex::new(text).map_err(|error| {
         let drawing = error.to_string();
         drawing.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()

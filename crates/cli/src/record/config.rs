@@ -6,11 +6,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use regex::Regex;
 use toml::de::{DeTable, DeValue};
 
 use super::options::Args;
 use super::values::{self, nearest};
 use crate::debug_files::parse_folder;
+use crate::scope::FoldRules;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -38,6 +40,9 @@ const KEYS: &[(&str, Setter)] = &[
     ("label", |args, value| set(&mut args.labels, value.labels()?)),
     ("io-path", |args, value| set(&mut args.io_paths, value.each(|it| values::parse_io_path(&it.path()?))?)),
     ("debug-dir", |args, value| set(&mut args.debug_dirs, value.each(|it| parse_folder(&it.path()?))?)),
+    ("fold", |args, value| set(&mut args.folding.fold, value.patterns()?)),
+    ("own", |args, value| set(&mut args.folding.own, value.patterns()?)),
+    ("unfold", |args, value| set(&mut args.folding.unfold, value.switch()?)),
     ("quiet", |args, value| set(&mut args.quiet, value.switch()?)),
     ("keep-arguments", |args, value| set(&mut args.keep_arguments, value.switch()?)),
     ("arguments", |args, value| set(&mut args.no_arguments, !value.switch()?)),
@@ -71,26 +76,34 @@ fn set<T>(field: &mut T, value: T) -> anyhow::Result<()> {
 
 /// Fills in what the flags leave open from the config file, if there is one.
 pub(super) fn complete(mut flags: Args) -> anyhow::Result<Args> {
-    let from_env = || std::env::var_os("HEAPLAPSE_CONFIG").filter(|path| !path.is_empty());
-    match flags.config.take().or_else(|| from_env().map(PathBuf::from)) {
-        Some(path) => Ok(flags.over(read(&path)?)),
+    match flags.config.take().or_else(path_from_environment) {
+        Some(path) => Ok(flags.over(read(&path, |_| true)?)),
         None => Ok(flags),
     }
 }
 
-fn read(path: &Path) -> anyhow::Result<Args> {
+pub(crate) fn path_from_environment() -> Option<PathBuf> {
+    std::env::var_os("HEAPLAPSE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// The other keys' values are not looked at: their folders may be on another machine.
+pub(crate) fn fold_rules(path: &Path) -> anyhow::Result<FoldRules> {
+    Ok(read(path, |key| ["fold", "own", "unfold"].contains(&key))?.folding)
+}
+
+fn read(path: &Path, is_wanted: fn(&str) -> bool) -> anyhow::Result<Args> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read the config file {}", path.display()))?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is too large for a config file", path.display());
-    parse(&bytes).map_err(|(line, error)| anyhow!("{}:{line}: {error:#}", path.display()))
+    parse(&bytes, is_wanted).map_err(|(line, error)| anyhow!("{}:{line}: {error:#}", path.display()))
 }
 
 /// An error, and the line that has it.
 type Fault = (usize, anyhow::Error);
 
-fn parse(bytes: &[u8]) -> Result<Args, Fault> {
+fn parse(bytes: &[u8], is_wanted: fn(&str) -> bool) -> Result<Args, Fault> {
     let text = mend_lines(&decode(bytes)?);
     let line_at = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
     let table = DeTable::parse(&text).map_err(|error| {
@@ -117,7 +130,9 @@ fn parse(bytes: &[u8]) -> Result<Args, Fault> {
             return Err((line, anyhow!("`{name}` is already set on line {first}")));
         }
         let value = Value { toml: value.get_ref(), negated };
-        setter(&mut args, &value).map_err(|error| (line, error.context(written.to_string())))?;
+        if is_wanted(name) {
+            setter(&mut args, &value).map_err(|error| (line, error.context(written.to_string())))?;
+        }
     }
     Ok(args)
 }
@@ -225,6 +240,10 @@ impl<'a> Value<'a> {
         }
     }
 
+    fn patterns(&self) -> anyhow::Result<Vec<Regex>> {
+        self.each(|item| crate::scope::regex(&item.text()?).map_err(anyhow::Error::msg))
+    }
+
     fn labels(&self) -> anyhow::Result<Vec<(String, String)>> {
         let DeValue::Table(table) = self.toml else {
             return self.each(|item| values::parse_label(&item.text()?));
@@ -261,7 +280,7 @@ mod tests {
             b"interval = 100 ms # fine\nmax_file_size=64M\nMode = Sizes\nio = Off\n[labels]\na = 1",
             b"[record]\ninterval = 0.1\nmax-file-size = 67_108_864\nmode = 'SIZES'\nno_io = true\nlabels = ['a=1']",
         ] {
-            let args = parse(bytes).unwrap();
+            let args = parse(bytes, |_| true).unwrap();
             assert_eq!(args.interval, Some(Duration::from_millis(100)));
             assert_eq!((args.max_file_size, args.mode, args.no_io), (Some(64 << 20), Some(Mode::Sizes), true));
             assert_eq!(args.labels, [("a".into(), "1".into())]);
@@ -283,7 +302,7 @@ mod tests {
             ("io = true\nno-io = true", 2, "already set on line 1"),
             ("quiet = true\nmode = \"sizes", 2, "mode = \"sizes"),
         ] {
-            let (got, error) = parse(text.as_bytes()).unwrap_err();
+            let (got, error) = parse(text.as_bytes(), |_| true).unwrap_err();
             assert!(got == line && format!("{error:#}").contains(part), "{text}: line {got}: {error:#}");
         }
     }
@@ -292,7 +311,7 @@ mod tests {
     fn bytes_that_are_no_text_are_refused_with_their_line() {
         let lone_surrogate = b"\xff\xfe#\0\n\0#\0\0\xd8\n\0";
         for (bytes, part) in [(&b"#\n# caf\xe9\n"[..], "not UTF-8"), (lone_surrogate, "not UTF-16")] {
-            let (line, error) = parse(bytes).unwrap_err();
+            let (line, error) = parse(bytes, |_| true).unwrap_err();
             assert!(line == 2 && error.to_string().contains(part), "line {line}: {error}");
         }
     }

@@ -1,6 +1,6 @@
 //! `heaplapse record`: runs a command with the recorder preloaded, or attaches to one, and collects what it counts.
 
-mod config;
+pub(crate) mod config;
 mod custody;
 mod engine;
 pub(crate) mod keeper;

@@ -14,6 +14,7 @@ use super::values::{
     parse_max_stacks, parse_mode, parse_python, parse_python_depth, parse_runs, parse_warmups,
 };
 use crate::debug_files::parse_folder;
+use crate::scope::FoldRules;
 
 const MEASUREMENTS: &str = "What is measured";
 
@@ -136,6 +137,9 @@ pub(crate) struct Args {
     #[arg(long, help_heading = MEASUREMENTS)]
     pub(super) no_hardware_counters: bool,
 
+    #[command(flatten)]
+    pub(super) folding: FoldRules,
+
     /// The program to run, and its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     pub(super) command: Vec<OsString>,
@@ -164,6 +168,7 @@ impl Args {
             no_arguments: self.no_arguments || file.no_arguments && !self.keep_arguments,
             config: None,
             quiet: self.quiet || file.quiet,
+            folding: self.folding.over(file.folding),
             mode: self.mode.or(file.mode),
             python: self.python.or(file.python),
             python_depth: self.python_depth.or(file.python_depth),
@@ -224,6 +229,7 @@ impl Args {
             duration: self.duration,
             max_file_bytes: self.max_file_size,
             quiet: self.quiet,
+            folding: self.folding.into_folding(),
             series: if self.pid.is_some() { None } else { Plan::new(self.repeat, self.warmup) },
         })
     }

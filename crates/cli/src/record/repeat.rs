@@ -62,7 +62,7 @@ pub(super) fn run(mut settings: Settings, plan: Plan) -> anyhow::Result<ExitCode
         failure::say(&format!("stopped with {} of {} runs recorded: {reason}", progress.kept, plan.runs));
     }
     if let Some(last) = progress.last.filter(|_| !settings.quiet) {
-        summary::print(&last, None);
+        summary::print(&last, None, &settings.folding);
         if plan.runs > 1 {
             let folder = settings.output.map_or(".".into(), |folder| folder.display().to_string());
             failure::say(&format!(

@@ -223,7 +223,7 @@ impl Session<'_> {
             last_resort.file_is_closed(self.exit());
         }
         if has_summary {
-            summary::print(&path, ahead.filter(|_| place.readable().is_some()));
+            summary::print(&path, ahead.filter(|_| place.readable().is_some()), &self.settings.folding);
         }
         Some(path)
     }

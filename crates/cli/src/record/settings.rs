@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use heaplapse_analysis::Folding;
 use heaplapse_collector::Options;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,8 @@ pub(crate) struct Settings {
     /// The recording is finished, and the program left running, once the file is this large.
     pub(crate) max_file_bytes: Option<u64>,
     pub(crate) quiet: bool,
+    /// Names the sites of the summary.
+    pub(crate) folding: Folding,
     /// The series that this run is part of, which prints one summary for all.
     pub(crate) series: Option<Plan>,
 }

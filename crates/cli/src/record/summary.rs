@@ -29,8 +29,7 @@ pub(super) fn read_ahead(path: &Path) -> Option<Recording> {
 }
 
 /// Reads the file back, so that these numbers are the ones that every other command shows.
-pub(super) fn print(path: &Path, ahead: Option<Recording>) {
-    let folding = &Folding::default();
+pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
     let Some(size) = size_of_file(path) else { return };
     let refreshed = ahead.and_then(|mut recording| recording.refresh().ok().map(|_| recording));
     let Some(recording) = refreshed.or_else(|| Recording::open(path).ok()).map(Arc::new) else { return };
