@@ -23,6 +23,10 @@ fn the_report_names_the_rank_that_leaks_and_its_site() {
     assert!(site["stack"].as_array().unwrap().iter().any(|frame| is_function(frame, "exchange_halo")));
     assert_eq!((number(site, "allocations"), number(site, "leaked_bytes")), (400, 10_000_000));
 
+    let stats = folder.heaplapse(&["stats", "--json", "runs"]).success().stdout;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&stats).unwrap()["groups"][0]["runs"], 1);
+    assert!(report["labels"]["mpi_job"].is_string() && report["labels"]["tasks"] == "4");
+
     let text = folder.heaplapse(&["report", "job.lapse"]).success().stdout;
     assert!(text.contains("rank 2 stands out") && text.contains("differs most: exchange_halo"), "{text}");
 }

@@ -61,6 +61,7 @@ pub(crate) struct Census {
     /// The bytes read and written, by endpoint.
     pub(crate) traffic: Vec<u64>,
     pub(crate) marks: Vec<Mark>,
+    pub(crate) cuts: Vec<Cut>,
     pub(crate) boundaries: Boundaries,
     stretches: Vec<Stretch>,
     levels: Levels,
@@ -151,6 +152,7 @@ impl Census {
         self.stretches.extend(Stretch::of(extra));
         if let Some(cut) = Cut::of(extra) {
             self.boundaries.add(&cut);
+            self.cuts.push(cut);
         }
         if let Some(MergedThreads { thread, count, .. }) = MergedThreads::of(extra) {
             self.threads[thread.index()].merged = Some(count);

@@ -9,6 +9,7 @@
 //! | `keeper` | When to make a draft, and the change of files |
 //! | `draft` | From the old file's records to the new one's |
 //! | `plan` | Which ended threads and processes, and which small files and peers, are merged |
+//! | `marks` | Which marks stay exact, and which of a flood go |
 //! | `grid` | Where stretches begin and end |
 //! | `census` | A file that is being written, and what a plan needs to know of it |
 //! | `ids` | From the caller's ids, which last, to the file's, which do not |
@@ -19,6 +20,7 @@ mod draft;
 mod grid;
 mod ids;
 mod keeper;
+mod marks;
 mod plan;
 mod renumber;
 #[cfg(test)]

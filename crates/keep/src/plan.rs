@@ -11,10 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::census::{Census, Peaks, ProcessFacts};
 use crate::grid::Grid;
+use crate::marks::{self, Surplus};
 
 /// For each kind of peak, so many processes have a stretch end with theirs. Those of others keep their heights.
 const PINNED_PEAKS: usize = 4;
-const PINNED_MARKS: usize = 128;
 /// Of the processes that have ended, so many stay apart for each reason that there is to look at one.
 const SPARED_PROCESSES: usize = 12;
 const SPARED_THREADS: usize = 64;
@@ -48,6 +48,7 @@ pub(crate) enum Owner {
 /// Its ids are those of the old file. What that gains meanwhile is kept as it is.
 pub(crate) struct Plan {
     pub(crate) grid: Grid,
+    pub(crate) surplus: Surplus,
     lives: Vec<Range<u64>>,
     pub(crate) groups: Vec<Group>,
     pub(crate) group_of: FxHashMap<ProcessId, usize>,
@@ -62,11 +63,11 @@ impl Plan {
     pub(crate) fn new(census: &Census, kept: u64) -> Self {
         let count = census.last_index + 1;
         let pins = boundaries_of_peaks(census).into_iter();
-        let grid =
-            Grid::new(count, kept, pins.chain(boundaries_of_marks(census, count)), &census.stretches());
+        let grid = Grid::new(count, kept, pins.chain(marks::pins(census)), &census.stretches());
         let mut endpoints: Vec<_> = (0..).map(EndpointId).zip(&census.traffic).collect();
         endpoints.sort_by_key(|(_, bytes)| Reverse(**bytes));
         let mut plan = Self {
+            surplus: Surplus::new(census, &grid),
             grid,
             lives: census.processes.iter().map(ProcessFacts::life).collect(),
             groups: Vec::new(),
@@ -205,23 +206,4 @@ fn boundaries_of_peaks(census: &Census) -> Vec<u64> {
     // Of memory, a stretch keeps only one moment, so these intervals stay alone.
     let alone = highest(|peaks| peaks.memory).flat_map(|index| [index, index + 1]);
     ends.map(|index| index + 1).chain(alone).collect()
-}
-
-/// Of too many marks, those stay exact that come long after the last of their name, for their age.
-fn boundaries_of_marks(census: &Census, count: u64) -> Vec<u64> {
-    let mut last_of_name = FxHashMap::default();
-    let mut marks: Vec<(f64, u64)> = Vec::new();
-    for mark in &census.marks {
-        let boundary = census.boundaries.at_or_before(mark.at.0);
-        // `request 17` is no rarer than `request`.
-        let name: String = mark.name.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let gap = last_of_name
-            .insert(name, boundary)
-            .map_or(f64::INFINITY, |last: u64| boundary.abs_diff(last) as f64);
-        if census.boundaries.has_one_at(mark.at.0) {
-            marks.push((gap / count.saturating_sub(boundary).max(1) as f64, boundary));
-        }
-    }
-    marks.sort_by(|a, b| b.0.total_cmp(&a.0));
-    marks.into_iter().take(PINNED_MARKS).map(|(_, boundary)| boundary).collect()
 }

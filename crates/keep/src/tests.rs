@@ -9,7 +9,9 @@ use std::time::Duration;
 use heaplapse_analysis::findings::{Kind as FindingKind, Suppressions};
 use heaplapse_analysis::testing::Builder;
 use heaplapse_analysis::{Folding, Memory, Recording, Scope};
-use heaplapse_format::extras::{Extra, Last, Mark, Max, MaxMemory, Part, Parts, ProcessMemory, Sum, Time};
+use heaplapse_format::extras::{
+    Cut, Extra, Last, Mark, Max, MaxMemory, Part, Parts, ProcessMemory, Sum, Time,
+};
 use heaplapse_format::*;
 
 use crate::renumber::Numbering;
@@ -121,6 +123,14 @@ fn server(intervals: u64) -> Run {
             let child = children.remove(0);
             extras.push(ProcessMemory::at(run.process_of(child), heap(0), Some(heap(1_024))).into());
             run.exit(child, Exit::Code(0));
+        }
+        // Each request is marked, and ends its interval a little early.
+        let planned = Time(now_ns + INTERVAL_NS);
+        if index % 3 != 2 {
+            extras.push(Cut::new(Time(planned.0 - 1_000), planned).into());
+            extras.push(
+                Mark::new(Time(planned.0 - 1_000), format!("request {index}"), Some(ProcessId(0))).into(),
+            );
         }
         match index {
             21 => _ = run.churn(main, spike, 1, 20 << 20),
@@ -296,6 +306,12 @@ fn a_month_is_exact_and_takes_at_most_three_times_a_day() {
     assert_eq!(counts(&month), counts(&plain));
     assert!(month.processes().len() < plain.processes().len() / 5);
 
+    assert!(month.marks().len() < plain.marks().len() / 4 && month.find_mark("deploy").unwrap().is_exact);
+    for mark in month.marks().iter().filter(|mark| mark.is_exact).step_by(100) {
+        let before = between(0, mark.at_ns);
+        assert_eq!(exact_figures(&month, &before), exact_figures(&plain, &before), "{mark:?}");
+    }
+
     let gauges = |recording: &Recording| {
         let rows = recording.series::<Gauge>(&[0, 30 * DAY]).unwrap().remove(0);
         rows.iter().fold([0; 3], |[calls, level, high], row| {
@@ -327,7 +343,7 @@ fn a_scope_is_widened_to_stretches_and_then_exact() {
             "{span:?}"
         );
     }
-    let (mark, coarse) = (&kept.marks()[0], kept.coarse().unwrap());
+    let (mark, coarse) = (kept.find_mark("deploy").unwrap(), kept.coarse().unwrap());
     assert!(mark.is_exact && kept.span_ns(&between(mark.at_ns, end_ns)).start == 57 * INTERVAL_NS);
     assert!((end_ns / 2..=end_ns - HOUR * INTERVAL_NS).contains(&coarse.until_ns), "{coarse:?}");
     assert_eq!(kept.warnings().iter().filter(|warning| warning.is(WarningKind::Coarse)).count(), 1);
@@ -359,7 +375,7 @@ fn the_file_is_whole_at_every_moment_whether_drafts_fail_or_not() {
             };
             assert_eq!(
                 allocations(&so_far, Scope::default()),
-                allocations(&plain, between(0, index * INTERVAL_NS))
+                allocations(&plain, between(0, plain.boundaries().time_ns(index)))
             );
         }
     });

@@ -7,8 +7,8 @@ use heaplapse_format::{Exit, ProcessId, StackId};
 use rustc_hash::FxHashMap;
 
 use super::subject::{Culprit, Subject};
-use super::{Finding, Kind};
-use crate::{Counters, Kill, Memory, Result, Scope, Site, text, units};
+use super::{Finding, Kind, Suppressions};
+use crate::{Counters, Folding, Kill, Memory, Recording, Result, Scope, Site, text, units};
 
 /// A part or a site below this share of the memory is not named.
 const LEAST_SHARE: u64 = 20;
@@ -22,6 +22,17 @@ struct Event {
     at_ns: u64,
     limit_bytes: Option<u64>,
     sentence: String,
+}
+
+impl Recording {
+    /// That one of the whole run's [findings](Self::findings), for those who cannot wait for all.
+    pub fn out_of_memory_finding(&self, folding: &Folding) -> Result<Option<Finding>> {
+        let all = Scope::default();
+        if self.kills(&all).is_empty() {
+            return Ok(None);
+        }
+        Ok(find(&Subject::new(self, all, folding, &Suppressions::default())?)?.pop())
+    }
 }
 
 pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {

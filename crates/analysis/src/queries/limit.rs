@@ -51,6 +51,7 @@ struct Verdicts(Option<FxHashMap<ProcessId, bool>>);
 impl Recording {
     /// The limit that killed in the scope, or else the tightest that its processes had at its end.
     pub fn limit(&self, scope: &Scope) -> Option<Limit> {
+        self.extras().all::<ProcessLimit>().find(|row| row.bytes.is_some())?;
         let killed_at = self.kills(scope).iter().find_map(|kill| kill.limit_bytes);
         let bytes = killed_at.or_else(|| self.limits_of_processes(scope).into_values().min())?;
         let usage = self.extras().all::<LimitUsage>().find(|usage| usage.bytes == bytes);

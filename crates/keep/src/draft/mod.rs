@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 
 use heaplapse_format::extras::{
-    Extra, Held, Kind, Mark, MergedThreads, Place, ProcessMemory, Role, Scanned, Stretch, Time,
+    Cut, Extra, Held, Kind, Mark, MergedThreads, Place, ProcessMemory, Role, Scanned, Stretch, Time,
 };
 use heaplapse_format::fold::{self, Fold};
 use heaplapse_format::{
@@ -187,6 +187,8 @@ impl Draft {
             Place::Summary => self.summary.add(extra),
             // These are made anew.
             _ if [Stretch::NUMBER, MergedThreads::NUMBER].contains(&extra.layout().kind) => {}
+            _ if extra.layout().kind == Mark::NUMBER && self.plan.surplus.has_next_mark() => {}
+            _ if Cut::of(&extra).is_some_and(|cut| self.plan.surplus.has_cut(&cut)) => {}
             _ => {
                 let is_replaceable = self.is_about_merged(&extra) && extra.layout().kind != Mark::NUMBER;
                 self.ids.is_old = false;

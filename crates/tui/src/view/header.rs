@@ -26,6 +26,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) 
 fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     let recording = &data.recording;
     let status = match (recording.complete(), data.news) {
+        (true, _) if recording.ended_out_of_memory() => Ink::Bad.line(recording.ending()),
         (true, _) => super::ending(recording.exit()),
         _ if data.is_damaged() => Ink::Bad.line("damaged"),
         (false, News::Fresh) => Ink::Good.line("● live"),
@@ -43,6 +44,9 @@ fn run(canvas: &mut Canvas, area: Rect, state: &State, data: &Data) {
     }
     if let Ok(usage) = data.usage(&state.scope(), Memory::Heap) {
         facts.extend(totals(&usage, state, data, area.width));
+    }
+    if let Some(limit) = recording.limit(&state.scope()) {
+        facts.push((Ink::Faint.span("limit ") + Ink::Plain.span(units::size(limit.bytes)), 7));
     }
     let title = data.title.clone().unwrap_or_else(|| text::brief_command(&recording.header().command));
     let facts = text::join_fitting(facts, "   ", area.width.saturating_sub(text::width(&title).min(20) + 3));
@@ -165,6 +169,9 @@ fn place(state: &State, data: &Data) -> Line<'static> {
             Some(Work { seconds: seconds @ 1.., .. }) => format!(" working… {seconds}s "),
             _ => " working… ".into(),
         });
+    }
+    if let Some(coarse) = data.recording.coarse() {
+        line += Ink::Faint.span(format!(" coarse until {} ", units::time(coarse.until_ns)));
     }
     if clock.is_zoomed() {
         line += Ink::Faint.span(" zoomed ");

@@ -123,7 +123,9 @@ fn describe(canvas: &mut Canvas, area: Rect, state: &State, data: &Data, row: &T
         }
         None => {
             process.labels.iter().for_each(|(key, value)| fact(format!("{key}={value}"), 2));
-            if process.end_ns.is_some() {
+            if data.recording.oom_killed(row.process) == Some(true) {
+                facts.push((Ink::Bad.line(data.recording.ending_of(row.process)), 8));
+            } else if process.end_ns.is_some() {
                 facts.push((ending(process.exit), 8));
             }
             format!("process {} on {}", process.pid, process.host)
