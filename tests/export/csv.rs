@@ -76,8 +76,8 @@ fn sites_are_the_default_and_are_named_after_the_users_code() {
     let csv = folder().sh("$HEAPLAPSE export run.lapse --pid 100 --filter xmalloc --format csv -o -");
     assert_eq!(
         csv,
-        "site,function,file,line,module,allocations,frees,allocated_bytes,peak_bytes,leaked_bytes,temporary,stack,change_bytes,allocator\n\
-         0,load_index,index.c,31,/usr/bin/app,4,0,1000000,1000000,1000000,0,xmalloc < load_index < main,1000000,\n"
+        "site,function,file,line,module,allocations,frees,allocated_bytes,peak_bytes,leaked_bytes,temporary,stack,change_bytes,allocator,lost_bytes,lost_blocks,held_by\n\
+         0,load_index,index.c,31,/usr/bin/app,4,0,1000000,1000000,1000000,0,xmalloc < load_index < main,1000000,,,,\n"
     );
 }
 

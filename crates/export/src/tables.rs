@@ -1,8 +1,8 @@
 //! The tables that CSV, SQLite and the page share. Their columns are promised: add to them, never rename.
 
 use heaplapse_analysis::{
-    Counters, Frame, Io, Memory, MemoryCursor, MemoryPeak, Metric, Point, Site, Step, Traffic, Usage, text,
-    units,
+    Counters, Frame, Io, Lost, Memory, MemoryCursor, MemoryPeak, Metric, Point, Site, Step, Traffic, Usage,
+    text, units,
 };
 use heaplapse_format::extras::{Part, Parts};
 use heaplapse_format::{Exit, StackId};
@@ -30,6 +30,7 @@ pub enum Table {
 pub(crate) const COUNTERS: &str = "allocations frees allocated_bytes peak_bytes leaked_bytes temporary";
 pub(crate) const IO: &str = "read written read_calls write_calls file_read file_written network_read network_written \
     pipe_read pipe_written other_read other_written unattributed_read unattributed_written";
+pub(crate) const LOST: &str = "lost_bytes lost_blocks";
 pub(crate) const FRAME: &str = "function file line module";
 pub(crate) const MEMORY_PEAK: &str = "max_memory_bytes max_memory_s recorder_bytes";
 pub(crate) const PARTS: &str =
@@ -55,7 +56,7 @@ impl Table {
 
     pub(crate) fn columns(self) -> Vec<&'static str> {
         column_names(match self {
-            Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes allocator"],
+            Self::Sites => &["site", FRAME, COUNTERS, "stack change_bytes allocator", LOST, "held_by"],
             Self::Timeline => &["t", POINT, IO, "memory_bytes", PARTS],
             Self::Threads => &[
                 "thread process pid tid name start_s end_s allocations frees allocated_bytes cpu_s waits wait_s",
@@ -70,6 +71,7 @@ impl Table {
                 "change_bytes",
                 MEMORY_PEAK,
                 PARTS,
+                LOST,
             ],
             Self::Marks => &["t name number exact process live_bytes"],
             Self::MappedFiles => &["path resident_bytes"],
@@ -171,6 +173,10 @@ impl Row {
         )
     }
 
+    pub(crate) fn lost(self, lost: Option<Lost>) -> Self {
+        self.all(lost.map(|lost| [lost.bytes, lost.blocks]))
+    }
+
     fn traffic(self, traffic: Option<Traffic>) -> Self {
         self.all(
             traffic.map(|traffic| [traffic.read, traffic.written, traffic.read_calls, traffic.write_calls]),
@@ -228,12 +234,20 @@ impl Export<'_> {
         visit: Visit,
     ) -> Result<()> {
         match table {
-            Table::Sites => self.site_rows(&self.heap, visit, |row, site| {
-                row.counters(Some(site.counters))
-                    .and(stack(site.stack))
-                    .and(self.heap.change_bytes(site))
-                    .and(self.recording.allocator_of(site.stack))
-            }),
+            Table::Sites => {
+                let holders = self.recording.holders(self.scope)?;
+                self.site_rows(&self.heap, visit, |row, site| {
+                    let way = holders.held_by(&[site.stack]);
+                    row.counters(Some(site.counters))
+                        .and(stack(site.stack))
+                        .and(self.heap.change_bytes(site))
+                        .and(self.recording.allocator_of(site.stack))
+                        .lost(self.heap.losses.of_stacks(&[site.stack]))
+                        .and(
+                            way.map(|way| self.recording.describe_way(&way, self.folding, " -> ")).as_deref(),
+                        )
+                })
+            }
             Table::Mappings => {
                 let mapped = self.recording.usage(self.scope, Memory::Mapped)?;
                 let memory = self.recording.memory(self.scope)?;
@@ -333,7 +347,12 @@ impl Export<'_> {
                 .seconds(process.vitals.cpu_ns)
                 .and(mapped.get(&process.id).map(|counters| counters.peak_bytes));
             let change = Metric::ChangeBytes.amount(&self.heap.process_figures(process));
-            visit(row.io(process.io).and(change.map(|bytes| bytes as i64)).memory_peak(memory.of(process.id)))
+            visit(
+                row.io(process.io)
+                    .and(change.map(|bytes| bytes as i64))
+                    .memory_peak(memory.of(process.id))
+                    .lost(self.heap.losses.of_process(process.id)),
+            )
         })
     }
 

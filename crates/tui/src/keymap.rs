@@ -50,6 +50,7 @@ pub(crate) enum Action {
     Memory,
     WholeNames,
     Edit,
+    Holders,
     Notes,
     About,
     Redraw,
@@ -106,7 +107,7 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "Enter" ["Enter" A::Enter] &[Diff], "open the site; zoom in", "open" 7;
             "←↑↓→" ["Left" A::Left, "h" A::Left, "Right" A::Right, "l" A::Right] &[Stacks, Diff],
                 "walk the frames", "move" 6;
-            "o" ["o" A::Other] &[Stacks], "flame, tree or functions", "view" 4;
+            "o" ["o" A::Other] &[Stacks], "flame, tree, functions, ...", "view" 4;
             "o" ["o" A::Other] &[Sizes], "scope or selected site", "scope/site" 7;
             "o" ["o" A::Other] &[Io], "by file, peer or thread", "other table" 8;
             "o" ["o" A::Other] &[Threads], "a job's workers, or tree", "workers/tree" 7;
@@ -117,6 +118,7 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "f" ["f" A::Find] &[Stacks], "find frames by regex", "find" 5;
             "n N" ["n" A::Next, "N" A::Previous] &[Stacks], "next or previous match";
             "n N" ["n" A::Next, "N" A::Previous] &[Timeline], "go through the findings", "findings" 3;
+            "O" ["O" A::Holders] &[Timeline], "who holds it (--leaks)", "holder" 7;
             "s" ["s" A::Sort] &[Timeline, Io, Threads], "sort by the next column", "sort" 4;
             "s" ["s" A::Sort] &[Stacks], "sort the functions", "sort" 4;
             "I" ["I" A::Invert] &[Timeline, Io, Threads], "invert the order";

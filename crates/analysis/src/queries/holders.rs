@@ -143,7 +143,7 @@ impl Recording {
         }
     }
 
-    /// `cache → Table::grow → Entry::new`, with `arrow` between the steps. A function that follows itself is named once.
+    /// `cache → Table::grow → Entry::new (entry.cpp:9)`, with `arrow` between the steps. A function that follows itself is named once.
     pub fn describe_way(&self, held_by: &HeldBy, folding: &Folding, arrow: &str) -> String {
         let frames = held_by.stacks.iter().filter_map(|stack| self.site_frame(*stack, folding));
         let mut names: Vec<_> =
@@ -151,6 +151,11 @@ impl Recording {
         names.dedup();
         if names.len() > MOST_NAMED {
             names.splice(1..names.len() - (MOST_NAMED - 2), ["...".to_owned()]);
+        }
+        // The function alone may not tell which of its containers it is.
+        let last = held_by.stacks.last().and_then(|stack| self.site_frame(*stack, folding));
+        if let (Some(name), Some(frame)) = (names.last_mut(), last.filter(|frame| frame.line.is_some())) {
+            *name += &format!(" ({})", frame.place());
         }
         names.insert(0, text::shorten(&self.root_name(&held_by.root, folding), 80).into_owned());
         names.join(arrow)

@@ -96,8 +96,10 @@ fn totals(recording: &Recording, usage: &Usage, folding: &Folding) -> Vec<String
         return Vec::new();
     }
     let (totals, processes) = (usage.totals, recording.processes().len());
+    let lost =
+        usage.losses.total().map(|lost| format!(", {} lost", units::size(lost.bytes))).unwrap_or_default();
     let mut lines = vec![format!(
-        "peak {} at {}, {} allocation{}, {} live at the end{}",
+        "peak {} at {}, {} allocation{}, {} live at the end{lost}{}",
         units::size(totals.peak_bytes),
         units::time(usage.peak_ns),
         units::count(totals.allocations),

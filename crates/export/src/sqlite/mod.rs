@@ -7,7 +7,7 @@ use heaplapse_analysis::{CallTree, Memory, TreeDetail, text, units};
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, TransactionBehavior, params_from_iter};
 
-use crate::tables::{COUNTERS, Cell, FRAME, IO, MEMORY_PEAK, PARTS, Row, Visit, column_names};
+use crate::tables::{COUNTERS, Cell, FRAME, IO, LOST, MEMORY_PEAK, PARTS, Row, Visit, column_names};
 use crate::{Error, Export, Result, Table};
 
 pub(crate) const SCHEMA: i64 = 2;
@@ -101,6 +101,7 @@ impl Export<'_> {
             "change_bytes",
             MEMORY_PEAK,
             PARTS,
+            LOST,
         ]);
         let row = Row::of(id)
             .and(&*uid(header.id))
@@ -119,7 +120,8 @@ impl Export<'_> {
             .seconds(self.activity.vitals.cpu_ns)
             .io(self.activity.io)
             .and(self.heap.seen.then(|| self.heap.total_change_bytes()))
-            .memory_peak(recording.memory(self.scope)?.peak.as_ref());
+            .memory_peak(recording.memory(self.scope)?.peak.as_ref())
+            .lost(self.heap.losses.total());
         connection.execute(&insertion("recordings", &columns), params_from_iter(row.iter()))?;
         Ok(connection.last_insert_rowid().cast_unsigned())
     }

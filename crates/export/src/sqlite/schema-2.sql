@@ -59,3 +59,11 @@ CREATE TABLE mapped_files (
 CREATE INDEX mapped_files_by_recording ON mapped_files (recording);
 
 ALTER TABLE sites ADD COLUMN allocator TEXT;
+
+ALTER TABLE recordings ADD COLUMN lost_bytes INTEGER;
+ALTER TABLE recordings ADD COLUMN lost_blocks INTEGER;
+ALTER TABLE processes ADD COLUMN lost_bytes INTEGER;
+ALTER TABLE processes ADD COLUMN lost_blocks INTEGER;
+ALTER TABLE sites ADD COLUMN lost_bytes INTEGER;
+ALTER TABLE sites ADD COLUMN lost_blocks INTEGER;
+ALTER TABLE sites ADD COLUMN held_by TEXT;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use heaplapse_analysis::diff::{Diff, Sides, SiteGroup};
-use heaplapse_analysis::{Counters, Metric, Point, Recording, Scope, ThreadChoice};
+use heaplapse_analysis::{Counters, Figures, Metric, Point, Recording, Scope, ThreadChoice};
 use heaplapse_format::StackId;
 
 use super::calltree::{CallTree, Layout, Shape, Weight};
@@ -31,11 +31,12 @@ pub(crate) struct ChangedSite {
     pub(crate) stack: StackId,
     pub(crate) gone: bool,
     pub(crate) counters: Sides<Counters>,
+    figures: Sides<Figures>,
 }
 
 impl ChangedSite {
     pub(crate) fn amounts(&self, metric: Metric) -> Sides<u64> {
-        self.counters.map(|counters| metric.weight(&counters.into()))
+        self.figures.map(|figures| metric.weight(&figures))
     }
 }
 
@@ -44,6 +45,10 @@ const COMPARING: Query = Query::new("comparing the recordings").large();
 impl Data {
     pub(crate) fn recordings(&self) -> Option<Sides<&Recording>> {
         self.base.as_ref().map(|old| Sides { old, new: &self.recording })
+    }
+
+    pub(crate) fn both_have_scans(&self) -> bool {
+        self.recording.has_scans() && self.base.as_ref().is_some_and(Recording::has_scans)
     }
 
     pub(crate) fn recording_of(&self, site: &ChangedSite) -> &Recording {
@@ -95,7 +100,11 @@ impl Data {
     pub(crate) fn diff(&self, scope: &Scope) -> Answer<Arc<Option<Diff>>> {
         self.ask(COMPARING, scope.clone(), |data, scope| {
             let Some(recordings) = data.recordings() else { return Ok(None) };
-            Ok(Some(Diff::new(recordings, data.scopes(recordings.old, scope).as_ref())?))
+            Ok(Some(Diff::with_suppressions(
+                recordings,
+                data.scopes(recordings.old, scope).as_ref(),
+                &data.suppressions,
+            )?))
         })
     }
 
@@ -107,6 +116,7 @@ impl Data {
                 stack: line.largest.stack(recordings).1,
                 gone: line.largest.stacks.new.is_empty(),
                 counters: line.counters,
+                figures: line.figures(),
             };
             let mut rows: Vec<_> =
                 diff.changed_groups(recordings, &data.folding).into_iter().map(row).collect();

@@ -20,9 +20,15 @@ pub(crate) fn of_sites() -> impl Iterator<Item = Metric> + Clone {
     Metric::listed_after(&[PeakBytes, LeakedBytes, Allocations, AllocatedBytes, Temporary], Listing::Sites)
 }
 
-/// Those of [`of_sites`] that sums of counters have.
-pub(crate) fn of_counters() -> impl Iterator<Item = Metric> {
-    of_sites().filter(|metric| metric.of(&Counters::default()).is_some())
+/// Those of [`of_sites`] that a recording can have.
+pub(crate) fn offered(has_scans: bool) -> impl Iterator<Item = Metric> + Clone {
+    of_sites().filter(move |metric| has_scans || !metric.needs_scan())
+}
+
+/// The columns of a diff's sites: what sums of counters have, and the lost bytes.
+pub(crate) fn of_changes(has_scans: bool) -> impl Iterator<Item = Metric> {
+    offered(has_scans)
+        .filter(|metric| metric.of(&Counters::default()).is_some() || *metric == Metric::LostBytes)
 }
 
 pub(crate) fn amount(metric: Metric, usage: &Usage, site: &Site, remains: Remains) -> u64 {

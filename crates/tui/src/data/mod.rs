@@ -6,6 +6,7 @@ pub(crate) mod calltree;
 pub(crate) mod choices;
 pub(crate) mod diff;
 pub(crate) mod functions;
+pub(crate) mod holders;
 pub(crate) mod io;
 pub(crate) mod metrics;
 pub(crate) mod notes;

@@ -20,6 +20,7 @@ pub(crate) enum SiteColumn {
     Change,
     Growth,
     Live,
+    Lost,
     #[default]
     Peak,
     Allocations,
@@ -54,6 +55,8 @@ pub(crate) struct SiteTable {
     row_of_group: Vec<usize>,
     /// By group, from the scope's start to the moment shown.
     changes: Vec<i64>,
+    /// By group, at the last scan before the moment shown.
+    lost: Vec<Option<u64>>,
 }
 
 impl Groups {
@@ -77,6 +80,10 @@ impl SiteTable {
 
     pub(crate) fn change_bytes(&self, row: usize) -> i64 {
         self.rows.get(row).map_or(0, |(group, _)| self.changes[*group])
+    }
+
+    pub(crate) fn lost_bytes(&self, row: usize) -> Option<u64> {
+        self.lost[self.rows.get(row)?.0]
     }
 
     pub(crate) fn row_of(&self, stack: StackId) -> Option<usize> {
@@ -156,12 +163,15 @@ impl Data {
             let groups = data.groups(scope)?;
             let mut rows = data.site_rows(&groups, moment, *remains)?;
             let changes = data.site_changes(&groups, moment)?;
-            data.sort_sites(&mut rows, &groups, &changes, *order);
+            let usage = data.usage(moment, Memory::Heap)?;
+            let lost: Vec<_> =
+                groups.list.iter().map(|group| Some(usage.losses.of_stacks(&group.stacks)?.bytes)).collect();
+            data.sort_sites(&mut rows, &groups, &changes, &lost, *order);
             let mut row_of_group = vec![0; rows.len()];
             for (row, (group, _)) in rows.iter().enumerate() {
                 row_of_group[*group] = row;
             }
-            Ok(SiteTable { groups, rows, row_of_group, changes })
+            Ok(SiteTable { groups, rows, row_of_group, changes, lost })
         })
     }
 
@@ -196,6 +206,7 @@ impl Data {
         rows: &mut [(usize, Counters)],
         groups: &Groups,
         changes: &[i64],
+        lost: &[Option<u64>],
         order: Order<SiteColumn>,
     ) {
         if order.by == SiteColumn::Site {
@@ -209,6 +220,7 @@ impl Data {
                     SiteColumn::Growth => groups.list[*group].growth.into(),
                     SiteColumn::Trend => groups.list[*group].lean.into(),
                     SiteColumn::Live => counters.live_bytes.into(),
+                    SiteColumn::Lost => lost[*group].map_or(-1, i128::from),
                     SiteColumn::Allocations => counters.allocations.into(),
                     SiteColumn::Temporary => counters.temporary.into(),
                     SiteColumn::Peak | SiteColumn::Site => 0,

@@ -5,6 +5,7 @@ mod marks;
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) use clock::Clock;
 use heaplapse_analysis::{Memory, Metric, Scope};
@@ -137,10 +138,31 @@ pub(crate) enum StacksPane {
     Flame,
     Tree,
     Functions,
+    Holders,
 }
 
 impl StacksPane {
-    pub(crate) const ALL: [Self; 3] = [Self::Flame, Self::Tree, Self::Functions];
+    pub(crate) fn offered(has_scans: bool) -> &'static [Self] {
+        &[Self::Flame, Self::Tree, Self::Functions, Self::Holders][..3 + usize::from(has_scans)]
+    }
+}
+
+/// A place in the tree of holders.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Held {
+    /// By [`crate::data::holders::HolderNode::id`].
+    Way(u64),
+    /// The largest way to any of these, which are in order.
+    Sites(Arc<[StackId]>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HoldersPanel {
+    pub(crate) list: List,
+    /// Until the user picks one, the first row is selected.
+    pub(crate) picked: Option<Held>,
+    /// Branches that were opened or closed, by their ids.
+    pub(crate) opened: HashMap<u64, bool>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -155,6 +177,7 @@ pub(crate) struct FunctionsPanel {
 pub(crate) struct StacksPanel {
     pub(crate) browser: Browser,
     pub(crate) functions: FunctionsPanel,
+    pub(crate) holders: HoldersPanel,
     pub(crate) pane: StacksPane,
     pub(crate) bottom_up: bool,
     pub(crate) metric: Metric,
@@ -169,6 +192,7 @@ impl Default for StacksPanel {
         Self {
             browser: Browser::default(),
             functions: FunctionsPanel::default(),
+            holders: HoldersPanel::default(),
             pane: StacksPane::Flame,
             bottom_up: false,
             metric: Metric::PeakBytes,

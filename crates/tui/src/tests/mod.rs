@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod fixtures;
+mod holders;
 mod marks;
 mod memory;
 mod random;

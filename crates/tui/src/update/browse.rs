@@ -90,6 +90,9 @@ pub(super) fn to_match(state: &mut State, data: &Data, forwards: Option<bool>) -
     if state.stacks.pane == StacksPane::Functions {
         return super::functions::to_match(state, data, &pattern.clone(), forwards);
     }
+    if state.stacks.pane == StacksPane::Holders {
+        return super::holders::to_match(state, data, &pattern.clone(), forwards);
+    }
     let tree = data.call_tree(state)?;
     let found = data.matches(state, pattern)?;
     let selected = state.stacks.browser.selection(&tree, state.stacks.bottom_up);

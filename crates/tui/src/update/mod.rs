@@ -2,6 +2,7 @@
 
 mod browse;
 mod functions;
+mod holders;
 mod mouse;
 mod overlay;
 mod tabs;
@@ -81,6 +82,7 @@ fn act(state: &mut State, data: &Data, action: Action) -> Answer<Option<Effect>>
             browse::rename(state);
         }
         Action::NextMarks | Action::PreviousMarks => select_between_marks(state, action == Action::NextMarks),
+        Action::Holders => holders::open(state, data)?,
         Action::Back => back(state),
         _ if move_in_time(state, data, action)? => {}
         _ => tabs::act(state, data, action)?,

@@ -3,7 +3,7 @@
 use heaplapse_analysis::findings::{Finding, Kind};
 use heaplapse_analysis::{Memory, Metric};
 
-use super::{browse, functions};
+use super::{browse, functions, holders};
 use crate::data::calltree::{CallTree, Label};
 use crate::data::diff::DiffPane;
 use crate::data::io::{IoTable, Party};
@@ -59,7 +59,7 @@ fn pane<T: Copy + PartialEq>(all: &[T], current: T, action: Action) -> Option<T>
 }
 
 fn timeline(state: &mut State, data: &Data, action: Action) -> Answer<()> {
-    let columns = view::sites::columns(state, metrics::Remains::Live, 0);
+    let columns = view::sites::columns(state, data, metrics::Remains::Live, 0);
     if sort(&mut state.sites.order, &mut state.sites.list, &columns, action) {
         state.sites.picked = None;
         return Ok(());
@@ -75,6 +75,7 @@ fn timeline(state: &mut State, data: &Data, action: Action) -> Answer<()> {
             let metric = match state.sites.order.by {
                 SiteColumn::Change if table.change_bytes(state.sites.list.index) > 0 => Metric::ChangeBytes,
                 SiteColumn::Live => Metric::LeakedBytes,
+                SiteColumn::Lost => Metric::LostBytes,
                 SiteColumn::Allocations => Metric::Allocations,
                 SiteColumn::Temporary => Metric::Temporary,
                 _ => Metric::PeakBytes,
@@ -115,6 +116,7 @@ pub(crate) fn select_finding(state: &mut State, finding: &Finding, index: usize)
         let by = match finding.kind {
             Kind::Growth => SiteColumn::Growth,
             Kind::Leak => SiteColumn::Live,
+            Kind::Lost => SiteColumn::Lost,
             Kind::Churn if finding.metric == Metric::Temporary => SiteColumn::Temporary,
             Kind::Churn => SiteColumn::Allocations,
             _ => SiteColumn::Peak,
@@ -126,12 +128,13 @@ pub(crate) fn select_finding(state: &mut State, finding: &Finding, index: usize)
 
 fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     let panel = &mut state.stacks;
-    if let Some(pane) = pane(&StacksPane::ALL, panel.pane, action) {
+    if let Some(pane) = pane(StacksPane::offered(data.recording.has_scans()), panel.pane, action) {
         (panel.pane, panel.browser.list) = (pane, List::default());
         return Ok(());
     }
     match action {
-        Action::Metric => panel.metric = after(metrics::of_sites(), panel.metric),
+        _ if panel.pane == StacksPane::Holders => holders::act(state, data, action)?,
+        Action::Metric => panel.metric = after(metrics::offered(data.recording.has_scans()), panel.metric),
         Action::Memory => {
             (panel.memory, panel.browser) =
                 (after([Memory::Heap, Memory::Mapped], panel.memory), Browser::default())
@@ -246,11 +249,14 @@ fn diff(state: &mut State, data: &Data, action: Action) -> Answer<()> {
         (pane, Action::Metric) => {
             let shown = state.diff.metric.or((pane == DiffPane::Flame).then_some(Metric::PeakBytes));
             // A diff's rows are changes already.
-            let offered = metrics::of_sites().filter(|metric| *metric != Metric::ChangeBytes);
+            let offered =
+                metrics::offered(data.both_have_scans()).filter(|metric| *metric != Metric::ChangeBytes);
             state.diff.metric = Some(shown.map_or(Metric::PeakBytes, |metric| after(offered, metric)));
             state.diff.list = List::default();
         }
-        (DiffPane::Sites, Action::SortBy(column)) => state.diff.metric = metrics::of_counters().nth(column),
+        (DiffPane::Sites, Action::SortBy(column)) => {
+            state.diff.metric = metrics::of_changes(data.both_have_scans()).nth(column)
+        }
         (DiffPane::Flame, _) => {
             let tree = data.diff_tree(state)?;
             browse::in_flame(&mut state.diff.browser, &tree, false, action);
@@ -278,6 +284,9 @@ pub(super) fn selected_label(state: &State, data: &Data) -> Answer<Option<Label>
         Tab::Stacks if state.stacks.pane == StacksPane::Functions => {
             let table = data.functions(state)?;
             table.rows.get(state.stacks.functions.selected_row(&table)).map(|row| row.label.clone())
+        }
+        Tab::Stacks if state.stacks.pane == StacksPane::Holders => {
+            data.holders(state)?.selected_node().and_then(|node| node.stack).map(of_site)
         }
         Tab::Stacks => of_node(&*data.call_tree(state)?, &state.stacks.browser, state.stacks.bottom_up),
         Tab::Sizes => {

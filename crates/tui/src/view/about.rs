@@ -36,6 +36,7 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) -> Answe
     };
     let labels =
         header.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ");
+    let unscanned = if data.recording.has_scans() { "not known in this scope" } else { "" };
     let facts = [
         ("command", text::command_line(&header.command)),
         ("host", header.host.clone()),
@@ -45,6 +46,7 @@ pub(super) fn draw(canvas: &mut Canvas, state: &mut State, data: &Data) -> Answe
         ("this scope", format!("heaplapse report FILE {}", text::command_line(&flags(&scope, data)))),
         ("peak", peak(totals.map(|totals| totals.peak_bytes))),
         ("live at its end", known(totals.map(|totals| totals.leaked_bytes), bytes)),
+        ("lost", usage.losses.total().map_or_else(|| unscanned.into(), |lost| lost.to_string())),
         ("allocated", known(totals.map(|totals| totals.allocated_bytes), bytes)),
         (
             "allocations",

@@ -148,7 +148,8 @@ fn compared(part: Part, number: impl Fn(usize) -> (Sides<u64>, Unit)) -> Line<'s
 }
 
 fn sites(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
-    let (shown, remains): (Vec<_>, _) = (metrics::of_counters().collect(), data.diff_remains(state));
+    let (shown, remains): (Vec<_>, _) =
+        (metrics::of_changes(data.both_have_scans()).collect(), data.diff_remains(state));
     let column = |(at, &metric): (usize, &Metric)| {
         let is_held = matches!(metric, Metric::PeakBytes | Metric::LeakedBytes);
         let title = if is_held { metrics::name(metric, remains) } else { metrics::heading(metric) };

@@ -54,6 +54,7 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
     let ((word, rank), action) = (binding.footer?, binding.keys.first()?.1);
     let on_stacks = state.tab == Tab::Stacks;
     let on_functions = on_stacks && state.stacks.pane == StacksPane::Functions;
+    let on_holders = on_stacks && state.stacks.pane == StacksPane::Holders;
     let findings =
         || data.notes(state).unwrap_or_default().iter().filter(|note| note.finding.is_some()).count();
     let (word, rank) = match action {
@@ -61,6 +62,9 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
         Action::Slower if state.clock.is_playing() => (word, 8),
         Action::Slower => return None,
         Action::Enter if on_stacks && state.stacks.pane == StacksPane::Tree => ("open", rank),
+        Action::Enter if on_holders => ("open", rank),
+        Action::Metric | Action::Invert if on_holders => return None,
+        Action::Holders if !data.recording.has_scans() => return None,
         Action::Enter if on_functions => return None,
         Action::Left if on_functions => return Some(("←→", "caller/callee", rank, action)),
         Action::Sort if on_stacks && !on_functions => return None,

@@ -11,6 +11,7 @@ pub(crate) mod functions;
 mod header;
 mod heap_chart;
 mod help;
+mod holders;
 pub(crate) mod io;
 mod marks;
 mod memory_chart;

@@ -16,7 +16,7 @@ use crate::widgets::bars::sparkline;
 use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
-pub(crate) fn columns(state: &State, remains: Remains, width: u16) -> Vec<Column<SiteColumn>> {
+pub(crate) fn columns(state: &State, data: &Data, remains: Remains, width: u16) -> Vec<Column<SiteColumn>> {
     let mut columns = vec![
         Column::number(SiteColumn::Growth, "GROWTH", 8, 5),
         Column::number(SiteColumn::Live, metrics::name(Metric::LeakedBytes, remains), 8, 6),
@@ -26,6 +26,9 @@ pub(crate) fn columns(state: &State, remains: Remains, width: u16) -> Vec<Column
         Column::text(SiteColumn::Trend, "TREND", if width >= 110 { 16 } else { 8 }, 2),
         Column::text(SiteColumn::Site, "SITE", 28, 9).stretching().rising(),
     ];
+    if data.recording.has_scans() {
+        columns.insert(2, Column::number(SiteColumn::Lost, "LOST", 8, 8));
+    }
     // From the run's start, the change is just what is live.
     if state.clock.selected().start > 0 || state.sites.order.by == SiteColumn::Change {
         columns.insert(0, Column::number(SiteColumn::Change, "CHANGE", 9, 8));
@@ -47,7 +50,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let (order, whole) = (state.sites.order, state.whole_names);
     state.sites.list.index = table.selected_row(state);
 
-    let columns = columns(state, data.remains(state), area.width);
+    let columns = columns(state, data, data.remains(state), area.width);
     Table::new(&columns, table.len()).sorted(order).draw(
         canvas,
         area,
@@ -58,6 +61,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
                 SiteColumn::Change => signed(table.change_bytes(row), units::size),
                 SiteColumn::Growth => signed(group.growth, |rate| format!("{}/s", units::short_size(rate))),
                 SiteColumn::Live => amount(Some(counters.live_bytes), units::size),
+                SiteColumn::Lost => amount(table.lost_bytes(row), units::size),
                 SiteColumn::Peak => amount(Some(counters.peak_bytes), units::size),
                 SiteColumn::Allocations => amount(Some(counters.allocations), units::count),
                 SiteColumn::Temporary => amount(Some(counters.temporary), units::count),

@@ -7,7 +7,9 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 use regex::Regex;
 
-use super::{amount, below_switches, explain, frame, functions, notes, panes, site_line, sites, switch};
+use super::{
+    amount, below_switches, explain, frame, functions, holders, notes, panes, site_line, sites, switch,
+};
 use crate::data::calltree::{CallTree, Label};
 use crate::data::stacks::TreeRow;
 use crate::data::{Answer, Data, Unanswered, metrics};
@@ -25,7 +27,12 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let metric_name = metrics::name(metric, data.remains(state));
     let memory_name = if panel.memory == Memory::Heap { "heap" } else { "mapped" };
     let [switches, mut area] = below_switches(area);
-    let rest = panes(canvas, switches, &["flame", "tree", "functions"], panel.pane as usize);
+    let offered = StacksPane::offered(data.recording.has_scans()).len();
+    let rest =
+        panes(canvas, switches, &["flame", "tree", "functions", "holders"][..offered], panel.pane as usize);
+    if panel.pane == StacksPane::Holders {
+        return holders::draw(canvas, rest, area, state, data);
+    }
     let rest = switch(canvas, rest, "m", metric_name, Action::Metric);
     let rest = match panel.pane {
         StacksPane::Functions => rest,
@@ -41,6 +48,9 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     }
     if panel.memory == Memory::Mapped && !data.recording.header().measured.mappings {
         return explain(canvas, area, "Mapped memory was not recorded.");
+    }
+    if metric.needs_scan() && !data.usage(&state.moment(), panel.memory)?.losses.are_measured() {
+        return explain(canvas, area, "No scan covers this scope and moment. Press m for another metric.");
     }
     if panel.goal.is_some() {
         return Err(Unanswered::Pending);
@@ -61,6 +71,9 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     // Processes peak at different times, so their sites can add up to more than the header's peak.
     let is_sum = is_peak && total > data.usage(&state.scope(), panel.memory)?.totals.peak_bytes;
     let mut caveat = String::from(if is_sum { "  (each process at its own peak)" } else { "" });
+    if metric.needs_scan() && data.usage(&state.moment(), panel.memory)?.losses.total().is_none() {
+        caveat = "  (some processes have no scan)".into();
+    }
     // A frame has no negative width.
     if metric == Metric::ChangeBytes {
         let net = data.usage(&state.moment(), panel.memory)?.total_change_bytes();
