@@ -11,6 +11,7 @@ import changes
 import footprint
 import interpreter
 import linked
+import scans
 import speed
 from measure import Failure
 from output import Output, machine
@@ -28,6 +29,7 @@ BENCHMARKS = {
     changes.instructions: 1,
     interpreter.python: 5,
     linked.linked: 9,
+    scans.scans: 3,
     footprint.memory: 1,
     footprint.idle: 1,
     footprint.scaling: 3,
