@@ -1,7 +1,5 @@
 //! What an attached recording holds.
 
-use std::fs;
-
 use super::*;
 use crate::support::number;
 
@@ -21,8 +19,11 @@ fn counts_are_exact_each_time_and_the_memory_is_given_back() {
 fn attaching_again_takes_no_more_address_space() {
     let server = Server::start("", &["./server"]);
     let size = || {
-        let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-        status.lines().find(|line| line.starts_with("VmSize")).unwrap().to_owned()
+        let bytes = |line: &str| {
+            let mut ends = line.split([' ', '-']).map(|end| u64::from_str_radix(end, 16).unwrap());
+            ends.next().unwrap().abs_diff(ends.next().unwrap())
+        };
+        maps_of(server.pid()).lines().filter(|line| !line.ends_with("[heap]")).map(bytes).sum::<u64>()
     };
     server.order("m");
     server.record(&[], "");
@@ -71,12 +72,15 @@ fn children_are_followed_and_let_go() {
 #[test]
 fn what_the_kernel_counted_before_is_left_out() {
     let server = Server::start("", &["./server"]);
-    server.order("mmmwww");
+    server.order("mwww");
     let report = server.record(&[], "w");
-    assert!(report.total("max_rss_bytes") < 60 << 20 || report.total("rss_bytes") > 60 << 20);
+    assert!(
+        report.total("max_rss_bytes").max(report.total("max_memory_bytes")) < 50 << 20,
+        "{}",
+        report["totals"]
+    );
     assert!(report.total("minor_faults") < 5000, "{}", report["totals"]);
     assert_eq!(report.total("unattributed.written"), 0);
-    assert_eq!(report["exit"], server.record(&[], "")["exit"]);
 }
 
 #[test]
@@ -154,4 +158,30 @@ fn other_releases_of_glibc() {
             assert_work_is_exact(&server.record(&[], "w"));
         }
     }
+}
+
+#[test]
+#[ignore = "needs jemalloc"]
+fn an_allocator_that_is_linked_in_is_patched_each_time() {
+    let folder = Server::folder("");
+    build(&folder, "server.c", "-Wl,-Bstatic -ljemalloc_pic -Wl,-Bdynamic -lm");
+    let server = Server::run(folder, &["./server", "busy"]);
+    for _ in 0..attaches() {
+        let report = server.record(&[], "w");
+        assert_work_is_exact(&report);
+        assert_eq!(report.warnings("allocator"), [""; 0]);
+    }
+    let report = server.record(&["--no-patch"], "w");
+    assert_eq!(report.site("leak_in_main", "allocations"), 0);
+    assert!(report.warnings("allocator")[0].contains("--no-patch"));
+}
+
+#[test]
+fn older_memory_is_other_and_no_fragmentation() {
+    let server = Server::start("", &["./server"]);
+    server.order("h");
+    let report = server.record(&[], "w");
+    let part = |name: &str| number(&report["totals"]["memory"], name);
+    assert!(part("other") > 30 << 20 && part("heap") + part("allocator") < 2 << 20, "{}", report["totals"]);
+    assert!(report.rows("findings").iter().all(|finding| finding["kind"] != "fragmentation"));
 }

@@ -85,6 +85,10 @@ struct Server {
 
 impl Server {
     fn start(flags: &str, command: &[&str]) -> Self {
+        Self::run(Self::folder(flags), command)
+    }
+
+    fn folder(flags: &str) -> Folder {
         let folder = Folder::new();
         build(&folder, "server.c", flags);
         for name in ["early", "late", "passing"] {
@@ -92,6 +96,10 @@ impl Server {
             folder.compile_with(&format!("{name}.c"), &source("plugin.c"), &flags);
         }
         folder.sh("mkfifo orders");
+        folder
+    }
+
+    fn run(folder: Folder, command: &[&str]) -> Self {
         let running = folder.command(command[0], &command[1..]).start();
         wait_until("the server to start", || !running.stdout().is_empty() || !running.stderr().is_empty());
         Self { folder, running }

@@ -50,6 +50,13 @@ fn a_program_without_a_safe_moment() {
 }
 
 #[test]
+fn a_program_with_a_thread_that_cannot_be_stopped() {
+    let program = Alone::start("vforking");
+    assert_refused(&program, program.pid(), "its threads did not all stop in time");
+    program.end();
+}
+
+#[test]
 fn a_stopped_program() {
     let program = Alone::start("waiting for nothing");
     program.running.signal(Signal::STOP);

@@ -3,10 +3,11 @@
 use heaplapse_shm::control::{Request, Step, answer};
 
 use crate::Error;
+use crate::moment::LOADER_BUSY;
 use crate::visit::{Guest, Try, Visit};
 
-/// Room for the recorder's mappings, of which it unmaps any more by itself.
-const OUTPUT_WORDS: usize = 4096;
+/// Room for the recorder's mappings, and for the jumps of several allocators.
+const OUTPUT_WORDS: usize = 8192;
 const REQUEST_WORDS: usize = size_of::<Request>() / 8;
 
 macro_rules! word_of {
@@ -34,15 +35,14 @@ impl Control {
         input: &[u8],
         progress: u64,
     ) -> Result<Reply, Error> {
-        let room = if step == Step::Release { OUTPUT_WORDS } else { 0 };
-        let output = guest.thread.place(&vec![0; 8 * room])?;
+        let output = guest.thread.reserve(8 * OUTPUT_WORDS)?;
         let mut request = [0; REQUEST_WORDS];
         request[word_of!(step)] = step as u64;
         request[word_of!(progress)] = progress;
         request[word_of!(input)] = guest.thread.place(input)?;
         request[word_of!(input_bytes)] = input.len() as u64;
         request[word_of!(output)] = output;
-        request[word_of!(output_words)] = room as u64;
+        request[word_of!(output_words)] = OUTPUT_WORDS as u64;
         let place = guest.thread.place(object::pod::bytes_of_slice(&request))?;
         guest.thread.call(self.0, &[place], &mut guest.sandbox)?;
 
@@ -51,7 +51,7 @@ impl Control {
         Ok(Reply {
             answer: request[word_of!(answer)],
             progress: request[word_of!(progress)],
-            output: memory.words(output, room.min(request[word_of!(output_words)] as usize))?,
+            output: memory.words(output, OUTPUT_WORDS.min(request[word_of!(output_words)] as usize))?,
             detours: request[word_of!(detours)],
         })
     }
@@ -64,7 +64,7 @@ impl Control {
             let reply = self.call(guest, step, input, progress)?;
             progress = reply.progress;
             Ok(match reply.answer {
-                answer::AGAIN => Try::Again("a thread was inside the dynamic loader"),
+                answer::AGAIN => Try::Again(LOADER_BUSY),
                 _ => Try::Done(reply),
             })
         })

@@ -13,7 +13,8 @@ use heaplapse_trace::procfs::Mapping;
 use heaplapse_trace::{Call, Memory};
 
 use crate::Error;
-use crate::arch::{self, JUMP_BYTES, PAGE};
+use crate::arch::{self, PAGE};
+use crate::jumps::{Jump, code_in};
 use crate::visit::{Guest, Try, Visit};
 
 /// Of the page, for each function: the stub, and then the trampoline.
@@ -104,60 +105,13 @@ pub(crate) fn prepare(visit: &mut Visit, table: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// A change of a function's first bytes.
-pub(crate) struct Jump {
-    pub(crate) address: u64,
-    pub(crate) original: [u8; JUMP_BYTES],
-    pub(crate) code: [u8; JUMP_BYTES],
-    /// The instructions that it overlaps take this many bytes.
-    pub(crate) moved_bytes: u64,
-}
-
 pub(crate) fn jumps(table: u64, memory: &Memory) -> Result<Vec<Jump>, Error> {
     let made = read(table, memory)?.into_iter().filter(|detour| detour.trampoline != 0);
     let jump = |detour: Detour| Jump {
         address: detour.entry,
-        original: std::array::from_fn(|index| detour.first_word.to_ne_bytes()[index]),
+        original: code_in(detour.first_word),
         code: arch::jump(detour.entry, detour.trampoline.wrapping_sub(STUB_BYTES)),
         moved_bytes: detour.moved_bytes,
     };
     Ok(made.map(jump).collect())
-}
-
-/// Writes them at a moment when no thread is part of the way through the instructions that they replace.
-pub(crate) fn put_in(visit: &mut Visit, jumps: &[Jump]) -> Result<(), Error> {
-    if jumps.is_empty() {
-        return Ok(());
-    }
-    let is_inside =
-        |&pc: &u64| jumps.iter().any(|jump| (1..jump.moved_bytes).contains(&pc.wrapping_sub(jump.address)));
-    visit.at_standstill(|mut all| {
-        if all.has_thread(|held, process, unwinder| {
-            unwinder.stack(held.registers(), process).frames.iter().any(is_inside)
-        }) {
-            return Ok(Try::Again(
-                "some thread was always at the start of the allocator, or there were too many",
-            ));
-        }
-        let memory = &all.process.memory;
-        for jump in jumps {
-            let code = memory.bytes(jump.address, JUMP_BYTES)?;
-            if code != jump.original && code != jump.code {
-                return Err(Error::Patched);
-            }
-        }
-        jumps.iter().try_for_each(|jump| memory.write(jump.address, &jump.code))?;
-        Ok(Try::Done(()))
-    })
-}
-
-/// All threads must be stopped. None can be inside a jump, which is one instruction.
-pub(crate) fn take_out(jumps: &[Jump], memory: &Memory) -> Result<(), Error> {
-    for jump in jumps.iter().rev() {
-        // Another tool may have put its own there, and moved ours.
-        if memory.bytes(jump.address, JUMP_BYTES)? == jump.code {
-            memory.write(jump.address, &jump.original)?;
-        }
-    }
-    Ok(())
 }

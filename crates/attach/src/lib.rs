@@ -6,7 +6,8 @@
 //! | Part | Job |
 //! |---|---|
 //! | `steps` | The order of the steps, in and out |
-//! | `load`, `control`, `detours` | Loading the recorder, calling it, and the jumps at the start of `malloc` and its kin |
+//! | `load`, `control` | Loading the recorder, and calling it |
+//! | `detours`, `jumps` | Trampolines for `malloc` and its kin, and the jumps at the start of any allocator's functions |
 //! | `visit` | Waiting for a moment at which a step can be made |
 //! | `moment`, `unwind` | Whether this is one, by the threads' stacks |
 //! | `sandbox` | What the process's seccomp filters allow |
@@ -16,6 +17,7 @@
 mod control;
 mod detours;
 mod error;
+mod jumps;
 mod load;
 mod module;
 mod moment;

@@ -3,18 +3,22 @@
 //! The process may see none of our files, and have no /proc. So it is asked for a path that cannot exist, and
 //! its call to open that is turned into one that makes a memfd, which is filled from outside.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use heaplapse_inspect::preload::MEMORY_NAME;
 use heaplapse_shm::control::ENTRY;
-use heaplapse_trace::{Call, Memory, Step, Watcher};
+use heaplapse_trace::{Call, Step, Watcher};
 use object::elf::PF_X;
 use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, SegmentFlags};
+use rustix::fs::{Mode, OFlags};
 
 use crate::Error;
+use crate::moment::LOADER_BUSY;
 use crate::process::Process;
 use crate::sandbox::Sandbox;
 use crate::visit::{Guest, Try, Visit};
@@ -61,12 +65,25 @@ impl Recorder {
             None => (find("__libc_dlopen_mode").ok_or(Error::Foreign)?, AS_DLOPEN),
         };
         let (mode, dlerror) = ((libc::RTLD_NOW | libc::RTLD_NODELETE) as u64 | flag, find("dlerror"));
+        // A later step needs a standstill. If there can be none, nothing has been changed yet.
+        visit.at_standstill(|_| Ok(Try::Done(())))?;
         let complaint = visit.at_safe_moment(|guest| {
             let path = guest.thread.place(PATH)?;
             let name = guest.thread.place(format!("{MEMORY_NAME}\0").as_bytes())?;
-            let (memory, sandbox, tid) = (&guest.process.memory, guest.sandbox, guest.thread.tid());
-            let mut opener = Opener { file: &self.file, memory, sandbox, tid, name, failure: None };
+            let (process, sandbox, tid) = (guest.process, guest.sandbox, guest.thread.tid());
+            let mut opener = Opener {
+                file: &self.file,
+                process,
+                sandbox,
+                tid,
+                name,
+                stage: Stage::Locking,
+                failure: None,
+            };
             guest.thread.call(dlopen, &[path, mode], &mut opener)?;
+            if opener.stage == Stage::Abandoned {
+                return Ok(Try::Again(LOADER_BUSY));
+            }
             let from_loader = dlerror.map(|dlerror| take_loader_error(guest, dlerror)).transpose()?.flatten();
             Ok(Try::Done(opener.failure.map(|error| format!("no memfd: {error}")).or(from_loader)))
         })?;
@@ -96,13 +113,22 @@ fn take_loader_error(guest: &mut Guest, dlerror: u64) -> Result<Option<String>, 
     Ok(message)
 }
 
+#[derive(PartialEq, Eq)]
+enum Stage {
+    /// `dlopen` has changed nothing yet.
+    Locking,
+    Abandoned,
+    Loading,
+}
+
 struct Opener<'a> {
     file: &'a [u8],
-    memory: &'a Memory,
+    process: &'a Process,
     sandbox: &'a Sandbox,
     tid: u32,
     /// The address of the memfd's name.
     name: u64,
+    stage: Stage,
     failure: Option<io::Error>,
 }
 
@@ -116,7 +142,16 @@ impl Opener<'_> {
         if descriptor < 0 {
             return Err(io::Error::from_raw_os_error(-descriptor as i32));
         }
-        let memfd = File::options().write(true).open(format!("/proc/{}/fd/{descriptor}", self.tid))?;
+        // Another thread may have put there a file that we may write, and the process may not.
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let found = rustix::fs::open(format!("/proc/{}/fd/{descriptor}", self.tid), flags, Mode::empty())?;
+        let path = format!("/proc/self/fd/{}", found.as_raw_fd());
+        let (name, file) = (fs::read_link(&path)?, fs::metadata(&path)?);
+        let is_new = file.is_file() && file.len() == 0 && file.nlink() == 0;
+        if !is_new || name != Path::new(&format!("/memfd:{MEMORY_NAME} (deleted)")) {
+            return Err(io::Error::other("its descriptor was replaced"));
+        }
+        let memfd = File::options().write(true).open(path)?;
         let (magic, rest) = self.file.split_at(MAGIC_BYTES);
         memfd.write_all_at(rest, MAGIC_BYTES as u64)?;
         memfd.write_all_at(magic, 0)
@@ -125,9 +160,18 @@ impl Opener<'_> {
 
 impl Watcher for Opener<'_> {
     fn before(&mut self, call: &Call) -> Step {
-        let is_path = |address| self.memory.bytes(address, PATH.len()).is_ok_and(|path| path == PATH);
+        let is_path = |address| self.process.memory.bytes(address, PATH.len()).is_ok_and(|path| path == PATH);
         if call.number == libc::SYS_openat && is_path(call.arguments[1]) {
+            self.stage = Stage::Loading;
             return Step::MakeInstead(self.make_memfd());
+        }
+        // Another thread has just begun to load something, which may take long or need a lock that this one has.
+        let waits_for_loader = call.number == libc::SYS_futex
+            && call.arguments[1] as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT
+            && self.process.loader_state.contains(&call.arguments[0]);
+        if waits_for_loader && self.stage == Stage::Locking {
+            self.stage = Stage::Abandoned;
+            return Step::Abandon;
         }
         self.sandbox.before(call)
     }

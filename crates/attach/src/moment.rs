@@ -12,6 +12,8 @@ use crate::module::mapping_at;
 use crate::process::{Owner, Process};
 use crate::unwind::{Stack, Unwinder};
 
+pub(crate) const LOADER_BUSY: &str = "a thread was inside the dynamic loader";
+
 /// A signal frame takes less.
 const STACK_ROOM: u64 = 8 << 10;
 /// A stack that cannot be unwound is searched for signal frames, unless it has more than this.
@@ -119,7 +121,7 @@ pub(crate) fn check(held: &Held, process: &Process, unwinder: &mut Unwinder) -> 
     if !is_programs_alone(&owners_beyond_wait(&stack, &registers, process), stack.lost_at.is_none()) {
         return Err(IN_LIBRARY);
     }
-    if process.is_loader_busy() { Err("a thread was inside the dynamic loader") } else { Ok(()) }
+    if process.is_loader_busy() { Err(LOADER_BUSY) } else { Ok(()) }
 }
 
 /// Whether the frames are the program's, apart from those that have started the thread. Any other may have a
@@ -140,7 +142,7 @@ fn may_have_signal_frame(stack: Range<u64>, process: &Process) -> bool {
         return true;
     };
     let words = process.memory.words(stack.start & !7, bytes as usize / 8);
-    words.map_or(true, |words| words.contains(&process.signal_return))
+    words.map_or(true, |words| process.signal_returns.iter().any(|code| words.contains(code)))
 }
 
 /// Whether the thread may go on with something that it has read of the recorder's memory.

@@ -27,14 +27,16 @@ pub(crate) struct Process {
     pub(crate) memory: Memory,
     pub(crate) mappings: Vec<Mapping>,
     pub(crate) libc: Module,
+    /// Before glibc 2.34, a part of the C library.
+    libpthread: Option<Module>,
     pub(crate) recorder: Option<Module>,
     /// The loader's state, with its locks.
-    loader_state: Range<u64>,
+    pub(crate) loader_state: Range<u64>,
     runtime: Vec<Module>,
     /// Whether the program itself has a `malloc`, whose code can't be told from the rest.
     pub(crate) has_own_malloc: bool,
-    /// Where the C library has the code for returning from a signal.
-    pub(crate) signal_return: u64,
+    /// Where the C library has the code for returning from a signal. There is at least one.
+    pub(crate) signal_returns: Vec<u64>,
 }
 
 /// Its arguments, or the title that a server has put in their place.
@@ -56,6 +58,12 @@ fn module_named(is_it: impl Fn(&str) -> bool, mappings: &[Mapping], memory: &Mem
 
 fn find_recorder(mappings: &[Mapping], memory: &Memory) -> Option<Module> {
     module_named(|name| name.starts_with(RECORDER_PREFIX) || name.contains(MEMORY_NAME), mappings, memory)
+}
+
+fn signal_return_in(module: &Module, memory: &Memory) -> Option<u64> {
+    let code = module.code()?;
+    let bytes = memory.bytes(code.start, (code.end - code.start) as usize).ok()?;
+    Some(code.start + memchr::memmem::find(&bytes, SIGNAL_RETURN_CODE)? as u64)
 }
 
 impl Process {
@@ -95,20 +103,20 @@ impl Process {
         runtime.extend(module_named(|name| name == "[vdso]", &mappings, &memory));
         runtime.push(loader);
 
-        let code = libc.code().ok_or(Error::Foreign)?;
-        let bytes = memory.bytes(code.start, (code.end - code.start) as usize)?;
-        let offset = memchr::memmem::find(&bytes, SIGNAL_RETURN_CODE).ok_or(Error::Foreign)?;
-        let signal_return = code.start + offset as u64;
+        let libpthread = module_named(|name| name.starts_with("libpthread"), &mappings, &memory);
+        let mut signal_returns = vec![signal_return_in(&libc, &memory).ok_or(Error::Foreign)?];
+        signal_returns.extend(libpthread.as_ref().and_then(|module| signal_return_in(module, &memory)));
         Ok(Self {
             pid,
             memory,
             mappings,
             libc,
+            libpthread,
             recorder,
             loader_state,
             runtime,
             has_own_malloc,
-            signal_return,
+            signal_returns,
         })
     }
 
@@ -131,12 +139,12 @@ impl Process {
 
     /// Or has ended.
     pub(crate) fn has_execed(&self) -> bool {
-        self.memory.word(self.signal_return).is_err()
+        !procfs::living_thread(self.pid).is_ok_and(|tid| self.memory.is_of(tid))
     }
 
     pub(crate) fn owner_of(&self, address: u64) -> Owner {
         let is_in = |module: &Module| module.contains(address);
-        if is_in(&self.libc) {
+        if is_in(&self.libc) || self.libpthread.iter().any(is_in) {
             Owner::Libc
         } else if self.recorder.iter().any(is_in) {
             Owner::Recorder

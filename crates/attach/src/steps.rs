@@ -1,18 +1,21 @@
 //! The order of the steps, in and out.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use heaplapse_collector::code_files;
-use heaplapse_shm::control::{Step, answer};
+use heaplapse_shm::control::{STEP_NS, Step, answer};
 use heaplapse_shm::note::MAX_COMMAND_BYTES;
+use heaplapse_shm::session;
 use heaplapse_trace::{Call, procfs};
 use object::pod::bytes_of_slice;
 
 use crate::control::Control;
+use crate::jumps::{self, Jump};
 use crate::process::command_of;
-use crate::visit::{Guest, HOLD, PATIENCE, Try, Visit};
+use crate::visit::{Guest, PATIENCE, Try, Visit};
 use crate::{Error, Recorder, detours, moment};
 
 /// A process that is just starting, or has just begun another program, is looked at again after this.
@@ -28,11 +31,13 @@ pub struct Session<'a> {
     pub value: &'a str,
     /// Where the programs that the process starts find the recorder.
     pub library: &'a str,
+    /// Where to look for the symbols of a linked-in allocator.
+    pub debug_dirs: &'a [PathBuf],
 }
 
 impl<'a> Session<'a> {
     pub fn new(recorder: &'a Recorder, value: &'a str, library: &'a str) -> Self {
-        Self { recorder, value, library }
+        Self { recorder, value, library, debug_dirs: &[] }
     }
 }
 
@@ -78,22 +83,43 @@ fn step_in(visit: &mut Visit, session: &Session) -> Result<(), Error> {
         answer::TAKEN => return Err(Error::Taken),
         _ => return Err(Error::Failed("take its settings")),
     }
-    begin_counting(visit, control, reply.detours).inspect_err(|_| _ = step_out(visit, control, session.value))
+    begin_counting(visit, control, reply.detours, session)
+        .inspect_err(|_| _ = step_out(visit, control, session.value))
 }
 
-fn begin_counting(visit: &mut Visit, control: Control, table: u64) -> Result<(), Error> {
-    let make = |visit: &mut Visit, step, input: &[u8], job| match control.make(visit, step, input)?.answer {
-        answer::DONE => Ok(()),
-        _ => Err(Error::Failed(job)),
+fn begin_counting(visit: &mut Visit, control: Control, table: u64, session: &Session) -> Result<(), Error> {
+    let make = |visit: &mut Visit, step, input: &[u8], job| {
+        let reply = control.make(visit, step, input)?;
+        if reply.answer == answer::DONE { Ok(reply.output) } else { Err(Error::Failed(job)) }
     };
     detours::prepare(visit, table)?;
+    let mut jumps = detours::jumps(table, &visit.process.memory)?;
+
+    let options = session::Session::parse(session.value.as_bytes()).map_or(0, |session| session.options);
+    let searched = match options & session::option::PATCH {
+        0 => Vec::new(),
+        _ => make(visit, Step::Survey, &[], "find the loader's lock")?,
+    };
+    let (pid, mut modules) = (visit.process.pid, Vec::new());
+    for file in code_files(pid) {
+        let (address, key, mut outcomes) = (file.range.start, file.key, 0);
+        if let Some(code) = searched.iter().find(|address| file.range.contains(address))
+            && let Some(plan) = file.plan(pid, session.debug_dirs)
+        {
+            let output =
+                make(visit, Step::Prepare, &[&code.to_ne_bytes(), &plan[..]].concat(), "patch an allocator")?;
+            if let Some((&first, rest)) = output.split_first() {
+                outcomes = first;
+                jumps.extend(Jump::all_in(rest));
+            }
+        }
+        modules.extend([address, key, outcomes]);
+    }
+
     make(visit, Step::Hook, &[], "change the imports of its modules")?;
-    let jumps = detours::jumps(table, &visit.process.memory)?;
-    detours::put_in(visit, &jumps)?;
-    let keys: Vec<u64> =
-        code_files(visit.process.pid).iter().flat_map(|file| [file.address, file.key]).collect();
+    jumps::put_in(visit, &jumps)?;
     let job = "make its shared memory and hand that over. The process may be out of descriptors or memory";
-    make(visit, Step::Start, bytes_of_slice(&keys), job)
+    make(visit, Step::Start, bytes_of_slice(&modules), job).map(drop)
 }
 
 /// `session` is empty for whichever there is.
@@ -103,11 +129,12 @@ fn step_out(visit: &mut Visit, control: Control, session: &str) -> Result<(), Er
         return Ok(());
     }
     control.make(visit, Step::Unhook, &[])?;
-    let jumps = detours::jumps(reply.detours, &visit.process.memory)?;
+    let mut jumps = detours::jumps(reply.detours, &visit.process.memory)?;
+    jumps.extend(Jump::all_in(&reply.output));
 
     let mut left = visit.at_standstill(|mut all| {
         const IN_RECORDER: &str = "some thread was always inside the recorder";
-        detours::take_out(&jumps, &all.process.memory)?;
+        jumps::take_out(&jumps, &all.process.memory)?;
         if all.has_thread(moment::is_in_recorder) {
             return Ok(Try::Again(IN_RECORDER));
         }
@@ -134,7 +161,7 @@ fn step_out(visit: &mut Visit, control: Control, session: &str) -> Result<(), Er
 
 fn unmap_some(guest: &mut Guest, left: &mut Vec<Range<u64>>) -> Result<(), Error> {
     let start = Instant::now();
-    while start.elapsed() < HOLD / 2
+    while start.elapsed() < Duration::from_nanos(STEP_NS)
         && let Some(range) = left.pop()
     {
         let bytes = (range.end - range.start).min(UNMAP_AT_ONCE);

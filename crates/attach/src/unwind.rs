@@ -36,6 +36,24 @@ enum Rule {
     Unknown,
 }
 
+/// Reads a page at a time, since hundreds of threads may be waiting.
+struct StackReader<'a> {
+    memory: &'a Memory,
+    start: u64,
+    page: Vec<u8>,
+}
+
+impl StackReader<'_> {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        let page = address & !(arch::PAGE - 1);
+        if page != self.start {
+            self.page = self.memory.bytes(page, arch::PAGE as usize).ok()?;
+            self.start = page;
+        }
+        Some(u64::from_ne_bytes(*self.page.get((address - page) as usize..)?.first_chunk()?))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Unwinder {
     /// By the address in a frame, and whether that is a return address.
@@ -47,6 +65,7 @@ impl Unwinder {
         let mut registers = [start.next_pc(); RETURN_ADDRESS + 1];
         registers[..RETURN_ADDRESS].copy_from_slice(&start.words());
         let (mut frames, mut is_in_handler, mut has_called) = (Vec::new(), false, false);
+        let mut reader = StackReader { memory: &process.memory, start: 0, page: Vec::new() };
         loop {
             let (pc, sp) = (registers[RETURN_ADDRESS], registers[Registers::SP]);
             frames.push(pc);
@@ -60,7 +79,7 @@ impl Unwinder {
                     let mut caller = registers;
                     caller[Registers::SP] = caller_sp;
                     let mut restore = |&(register, offset): &(usize, i64)| {
-                        caller[register] = process.memory.word(caller_sp.wrapping_add_signed(offset)).ok()?;
+                        caller[register] = reader.word(caller_sp.wrapping_add_signed(offset))?;
                         Some(())
                     };
                     saved.iter().try_for_each(&mut restore).filter(|()| caller_sp > sp).map(|()| caller)

@@ -15,9 +15,9 @@ use crate::{Error, moment};
 
 /// For each step.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(4);
-/// Threads are let go if the last has not stopped within this time, and again if they have not been looked at
-/// within it. That leaves room for the step within the 100 ms for which any may be held.
-pub(crate) const HOLD: Duration = Duration::from_millis(30);
+/// Threads are let go if they have not all stopped and been looked at within this time. That leaves room for
+/// the step, and for waking them, within the 100 ms for which any may be held.
+const HOLD: Duration = Duration::from_millis(60);
 /// The program runs for this long between two looks at one thread, and for this long between two standstills.
 const SHORT_PAUSE: Duration = Duration::from_micros(100);
 const LONG_PAUSE: Duration = Duration::from_millis(10);
@@ -65,7 +65,7 @@ fn persist<T>(pause: Duration, mut attempt: impl FnMut() -> Result<Try<T>, Error
             Ok(Try::Done(result)) => return Ok(result),
             Ok(Try::Again(reason)) => reason,
             Err(Error::Trace(heaplapse_trace::Error::Busy)) => {
-                "a thread did not stop, as when it waits for a disk"
+                "its threads did not all stop in time. One may be waiting for a disk, or there are thousands"
             }
             Err(error) => return Err(error),
         };
@@ -157,11 +157,12 @@ impl Visit {
             self.refresh()?;
             let Self { process, sandbox, unwinder, .. } = self;
             trace(process.pid, &process.memory, |tracer: &Tracer| {
+                let since = Instant::now();
                 let threads = tracer.stop_all(HOLD)?;
                 if threads.iter().any(Held::is_suspended) {
                     return Err(Error::Suspended);
                 }
-                step(Standstill { threads, process, sandbox, unwinder, since: Instant::now() })
+                step(Standstill { threads, process, sandbox, unwinder, since })
             })?
         })
     }
@@ -196,7 +197,12 @@ impl<'a> Guest<'a> {
         // It may have got a filter just now.
         sandbox.learn(&held)?;
         sandbox.allows_borrowing()?;
-        Ok(Self { thread: Borrowed::new(held, process.signal_return)?, process, sandbox, loader_error: None })
+        Ok(Self {
+            thread: Borrowed::new(held, process.signal_returns[0])?,
+            process,
+            sandbox,
+            loader_error: None,
+        })
     }
 }
 

@@ -26,7 +26,10 @@ pub(crate) fn state(is_found: bool, is_missed: bool, records: &mut Records) {
 pub(crate) fn answer(asked: &Asked, tree: &mut Tree, context: &mut Context) -> Option<()> {
     let note = asked.note()?;
     let (Note::FindAllocators { key } | Note::Patched { key, .. }) = note else { return None };
-    let file: Option<&Arc<File>> = asked.files.first().map(|(_, file)| file);
+    // Of a process that was attached to, the collector has opened the files itself.
+    let file: Option<Arc<File>> =
+        asked.files.first().map(|(_, file)| Arc::clone(file)).or_else(|| context.files.file(key));
+    let file = file.as_ref();
     let allocators = &mut context.probes.allocators;
     let plan = allocators.known(key).or_else(|| Some(allocators.plan(key, file?, asked.pid)))?;
     let records = &mut context.sink.records;

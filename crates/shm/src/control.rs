@@ -17,11 +17,18 @@ pub enum Step {
     /// The input is the session, the recorder's path for new programs, and the command line, each of the
     /// first two followed by a zero.
     Configure,
+    /// The output is an address in the code of each module that may have an allocator linked in.
+    Survey,
+    /// The input is such an address, followed by the [plan](crate::patch) for that module. The output is the
+    /// outcome for each of its allocators: a byte each in one word, one more than its number. Their jumps
+    /// follow, which are the caller's to write.
+    Prepare,
     /// Points the imports of all modules at the hooks, which only pass their calls on as yet.
     Hook,
-    /// The input is pairs of words: an address in a module, and the key of its file. Counting begins.
+    /// The input has three words for each module: where the mapping of its code starts, the key of its file, and the outcomes of
+    /// [`Self::Prepare`] or 0. Counting begins.
     Start,
-    /// Counting ends, if the input is the session or empty.
+    /// Counting ends, if the input is the session or empty. The output is the jumps of all linked-in allocators.
     Stop,
     /// Undoes [`Self::Hook`].
     Unhook,
@@ -29,6 +36,9 @@ pub enum Step {
     /// pointers. It forgets the session, and the output is the start and the size of each mapping to unmap.
     Release,
 }
+
+/// A jump in an output is its address, how many bytes it overlaps, its code, and the code that it replaces.
+pub const JUMP_WORDS: usize = 4;
 
 /// A step that has gone on for this long leaves the rest to another call.
 pub const STEP_NS: u64 = 10_000_000;

@@ -12,7 +12,9 @@ use crate::system::{self, Order, Stop};
 use crate::{Call, Error, Held, RED_ZONE, Registers};
 
 /// Calls run on a stack of their own, since the thread's may be tiny. Their data lies there too.
-const STACK_BYTES: u64 = 1 << 20;
+const STACK_BYTES: u64 = 4 << 20;
+/// The part that is kept for the calls themselves.
+const CALL_BYTES: u64 = 512 << 10;
 /// These kill a thread that causes one while it is blocked.
 const FAULTS: [i32; 6] =
     [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
@@ -24,7 +26,11 @@ const HARMLESS: Call = Call { number: libc::SYS_getpid, arguments: [0; 6] };
 pub enum Step {
     Make,
     MakeInstead(Call),
-    Fail { errno: i32 },
+    Fail {
+        errno: i32,
+    },
+    /// The function is left where it is, and never goes on.
+    Abandon,
 }
 
 /// Sees the system calls of a function.
@@ -63,6 +69,9 @@ impl<'a> Borrowed<'a> {
     /// `signal_return` is where the process has [`crate::SIGNAL_RETURN_CODE`]. The thread's stack must have
     /// room for a signal, and it must have no shadow stack.
     pub fn new(held: Held<'a>, signal_return: u64) -> Result<Self, Error> {
+        if !held.tracer.memory.is_of(held.tid) {
+            return Err(Error::Gone);
+        }
         if !held.can_be_borrowed() {
             return Err(Error::Busy);
         }
@@ -93,14 +102,20 @@ impl<'a> Borrowed<'a> {
         &self.held.registers
     }
 
-    /// Copies data for a call into the process, and gives its address.
-    pub fn place(&mut self, bytes: &[u8]) -> Result<u64, Error> {
-        let address = self.top.saturating_sub(bytes.len() as u64) & !15;
-        if self.stack.is_none_or(|stack| address < stack + STACK_BYTES / 2) {
+    /// Gives the address of room for the data of a call.
+    pub fn reserve(&mut self, bytes: usize) -> Result<u64, Error> {
+        let address = self.top.saturating_sub(bytes as u64) & !15;
+        if self.stack.is_none_or(|stack| address < stack + CALL_BYTES) {
             return Err(Error::Io(io::ErrorKind::OutOfMemory.into()));
         }
-        self.held.tracer.memory.write(address, bytes)?;
         self.top = address;
+        Ok(address)
+    }
+
+    /// Copies such data into the process, and gives its address.
+    pub fn place(&mut self, bytes: &[u8]) -> Result<u64, Error> {
+        let address = self.reserve(bytes.len())?;
+        self.held.tracer.memory.write(address, bytes)?;
         Ok(address)
     }
 
@@ -131,6 +146,7 @@ impl<'a> Borrowed<'a> {
                 Step::Make => call,
                 Step::MakeInstead(other) => other,
                 Step::Fail { .. } => HARMLESS,
+                Step::Abandon => return self.make_and_park(HARMLESS).map(drop),
             };
             if made != call {
                 registers.making(made).apply(tid)?;
@@ -145,7 +161,7 @@ impl<'a> Borrowed<'a> {
         }
     }
 
-    /// For a thread that is entering `rt_sigreturn`.
+    /// For a thread that is entering another system call.
     fn make_and_park(&mut self, call: Call) -> Result<i64, Error> {
         self.parked.making(call).apply(self.tid())?;
         self.run_to_system_call()?;
@@ -157,7 +173,7 @@ impl<'a> Borrowed<'a> {
     /// To the next entry or exit. After a fault the thread is parked, and never gets the signal.
     fn run_to_system_call(&mut self) -> Result<(), Error> {
         let tid = self.tid();
-        loop {
+        while self.held.stop != Stop::Exec {
             system::order(tid, Order::RunToSystemCall(self.held.stop.signal()))?;
             self.held.stop = system::wait_for_stop(tid)?;
             match self.held.stop {
@@ -171,10 +187,14 @@ impl<'a> Borrowed<'a> {
                 _ => {}
             }
         }
+        Err(Error::Gone)
     }
 
     fn put_back(&mut self) -> Result<(), Error> {
         let tid = self.tid();
+        if self.held.stop == Stop::Exec {
+            return Ok(());
+        }
         if let Some(stack) = self.stack {
             let _ = self.system_call(Call::new(libc::SYS_munmap, &[stack, STACK_BYTES]))?;
         }

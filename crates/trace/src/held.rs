@@ -17,7 +17,7 @@ impl<'a> Held<'a> {
     pub(crate) fn new(tracer: &'a Tracer<'a>, tid: u32, stop: Stop) -> io::Result<Self> {
         let mut held = Self { tracer, tid, stop, registers: Registers::of(tid)? };
         // A process that was stopped before has had its calls cut short by that.
-        if stop != Stop::Group {
+        if !matches!(stop, Stop::Group | Stop::Exec) {
             let _ = interrupted::make_up(&mut held);
         }
         Ok(held)

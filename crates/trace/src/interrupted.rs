@@ -54,7 +54,8 @@ pub(crate) fn make_up(held: &mut Held) -> io::Result<()> {
     }
     let mut stack = Stack { top: held.registers.sp().wrapping_sub(RED_ZONE) & !7, words: Vec::new() };
     let Some(rest) = rest_of(held, call, result as u64, &mut stack) else { return Ok(()) };
-    let code = place_for_code(held).ok_or(io::ErrorKind::NotFound)?;
+    let code =
+        place_for_code(held).filter(|_| held.tracer.memory.is_of(held.tid)).ok_or(io::ErrorKind::NotFound)?;
     let sp = stack.push(&held.registers.saved_for_rest());
     held.tracer.memory.write(code, arch::REST_OF_TRANSFER)?;
     held.tracer.memory.write_words(sp, &stack.words)?;

@@ -1,6 +1,6 @@
 //! Another process's memory.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 
@@ -10,8 +10,13 @@ use object::pod::{Pod, slice_from_all_bytes};
 
 use crate::{Error, procfs};
 
-/// It stays that of the program that ran when it was opened: after an `exec`, all access fails.
-pub struct Memory(File);
+/// It stays that of the program that ran when it was opened: after an `exec`, all access fails, unless
+/// another process shares it.
+pub struct Memory {
+    file: File,
+    /// It has random addresses, and so tells the program from the next.
+    auxiliary_vector: Vec<u8>,
+}
 
 pub(crate) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word))
@@ -19,17 +24,26 @@ pub(crate) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 
 impl Memory {
     pub fn open(pid: u32) -> Result<Self, Error> {
-        let path = format!("/proc/{}/mem", procfs::living_thread(pid)?);
-        Ok(Self(File::options().read(true).write(true).open(path)?))
+        let tid = procfs::living_thread(pid)?;
+        let auxiliary_vector = fs::read(format!("/proc/{tid}/auxv"))?;
+        Ok(Self {
+            file: File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?,
+            auxiliary_vector,
+        })
+    }
+
+    /// Whether the thread still runs that program.
+    pub fn is_of(&self, tid: u32) -> bool {
+        fs::read(format!("/proc/{tid}/auxv")).is_ok_and(|vector| vector == self.auxiliary_vector)
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, address)
+        self.file.read_exact_at(buffer, address)
     }
 
     /// Also writes code, and whatever else the process can only read.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
+        self.file.write_all_at(bytes, address)
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {

@@ -31,8 +31,8 @@ pub(crate) enum Order {
 
 pub(crate) fn order(tid: u32, order: Order) -> io::Result<()> {
     let (request, data) = match order {
-        // Without the option, a thread whose tracer dies at a system call gets a SIGTRAP.
-        Order::Seize => (libc::PTRACE_SEIZE, libc::PTRACE_O_TRACESYSGOOD),
+        // Without the first, a thread whose tracer dies at a system call gets a SIGTRAP.
+        Order::Seize => (libc::PTRACE_SEIZE, libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC),
         Order::Interrupt => (libc::PTRACE_INTERRUPT, 0),
         Order::Continue(signal) => (libc::PTRACE_CONT, signal),
         Order::RunToSystemCall(signal) => (libc::PTRACE_SYSCALL, signal),
@@ -51,6 +51,8 @@ pub(crate) enum Stop {
     /// It is about to get this.
     Signal(i32),
     SystemCall,
+    /// It has begun another program, which may have privileges. Nothing of the last one must get into it.
+    Exec,
 }
 
 impl Stop {
@@ -80,6 +82,7 @@ fn peek_at_news(tid: u32, flags: i32) -> io::Result<Option<Stop>> {
     Ok(Some(match (status >> 8, status & 0xff) {
         (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::SystemCall,
         (0, signal) => Stop::Signal(signal),
+        (libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,
         (_, libc::SIGTRAP) => Stop::Interrupt,
         _ => Stop::Group,
     }))

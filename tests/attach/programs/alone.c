@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stddef.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -21,6 +22,12 @@ static void on_tick(int number) { (void)number, ticks++; }
 static void stay_in_handler(int number) {
     (void)number, puts("ready"), fflush(stdout);
     while (goes_on()) usleep(10000);
+}
+
+// Nothing but a fatal signal gets a thread out of that wait, so it cannot be stopped.
+static void *wait_for_vfork_child(void *unused) {
+    if (!vfork()) stay_in_handler(0), _exit(0);
+    return unused;
 }
 
 APART static void leak_slowly(void) { kept = malloc(50), CHECK(!usleep(2000)); }
@@ -41,6 +48,11 @@ int main(int count, char **arguments) {
 #define IS(name) (count > 1 && !strcmp(arguments[1], name))
     allow_tracing();
     if (IS("handler")) return signal(SIGUSR1, stay_in_handler), raise(SIGUSR1);
+    if (IS("vforking")) {
+        pthread_t thread;
+        CHECK(!pthread_create(&thread, NULL, wait_for_vfork_child, NULL));
+        return pthread_join(thread, NULL);
+    }
     if (IS("contained")) kill_for(SYS_pidfd_open, SYS_getrusage);
     if (IS("socketless")) kill_for(SYS_socket, SYS_socket);
     if (IS("allocating")) {

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -92,11 +93,12 @@ static void start_children(char *program) {
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-APART static void use_much_memory(void) {
+APART static void use_much_memory(int keeps_some) {
     enum { COUNT = 200000 };
     static void *blocks[COUNT];
     for (int i = 0; i < COUNT; i++) blocks[i] = malloc(500);
-    for (int i = 0; i < COUNT; i++) free(blocks[i]);
+    for (int i = 0; i < COUNT; i++) if (!keeps_some || i % 7) free(blocks[i]);
+    malloc_trim(0);
 }
 
 static void *churn(void *unused) {
@@ -168,7 +170,8 @@ int main(int count, char **arguments) {
         if (order == 'w') work();
         if (order == 'p') call_plugin("./early"), call_plugin("./late");
         if (order == 'c') start_children(arguments[0]);
-        if (order == 'm') use_much_memory();
+        if (order == 'm' || order == 'h') use_much_memory(order == 'h');
+        for (int i = 0; order == 't' && i < 300; i++) CHECK(!pthread_create(&thread, NULL, old_thread, NULL));
         if (order == 'd') CHECK(read(flood[0], sink, sizeof sink) > 0);
         if (order == 'f' && !fork()) for (;;) free(malloc(10)), usleep(10000);
         if (order == 'q') exit(3);

@@ -12,6 +12,7 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ const PRIORITY: i32 = -15;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     pid: u32,
+    debug_dirs: Vec<PathBuf>,
 }
 
 pub(super) struct Keeper {
@@ -38,8 +40,13 @@ pub(super) struct Keeper {
 
 impl Keeper {
     /// Returns once the process is counting.
-    pub(super) fn attach(pid: u32, session: &str, library: &str) -> anyhow::Result<Self> {
-        let mut keeper = Self::start(pid).context("cannot start a process")?;
+    pub(super) fn attach(
+        pid: u32,
+        session: &str,
+        library: &str,
+        debug_dirs: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        let mut keeper = Self::start(pid, debug_dirs).context("cannot start a process")?;
         let mut answer = String::new();
         writeln!(keeper.line.get_ref(), "{session}\n{library}")
             .and_then(|()| keeper.line.read_line(&mut answer))
@@ -50,11 +57,15 @@ impl Keeper {
         Ok(keeper)
     }
 
-    fn start(pid: u32) -> io::Result<Self> {
+    fn start(pid: u32, debug_dirs: &[PathBuf]) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(ANSWER_TIME))?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("heaplapse").args(["keeper", &pid.to_string()]).stderr(Stdio::null());
+        command
+            .arg0("heaplapse")
+            .args(["keeper", "--", &pid.to_string()])
+            .args(debug_dirs)
+            .stderr(Stdio::null());
         let child =
             command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).spawn()?;
         Ok(Self { line: BufReader::new(ours), child })
@@ -78,14 +89,15 @@ impl Keeper {
     }
 }
 
-pub(crate) fn run(Args { pid }: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(Args { pid, debug_dirs }: Args) -> anyhow::Result<ExitCode> {
     let _held = HeldSignals::hold()?;
     let _ = rustix::process::setsid();
     let _ = rustix::process::setpriority_process(None, PRIORITY);
     let mut lines = io::stdin().lines().map_while(Result::ok);
     let (value, library) = lines.next().zip(lines.next()).context("only `record` starts this")?;
     let recorder = Recorder::new(RECORDER.to_vec()).context("the recorder is damaged")?;
-    let session = Session::new(&recorder, &value, &library);
+    let mut session = Session::new(&recorder, &value, &library);
+    session.debug_dirs = &debug_dirs;
     // `record` may be gone.
     let say = |line: String| _ = writeln!(io::stdout(), "{}", line.replace('\n', " "));
     if let Err(error) = heaplapse_attach::attach(pid, &session) {

@@ -85,7 +85,7 @@ impl Running {
 
         // It may end at any moment.
         let earlier = Past::of(self.pid);
-        let keeper = Keeper::attach(self.pid, &session.to_string(), library)?;
+        let keeper = Keeper::attach(self.pid, &session.to_string(), library, &options.debug_dirs)?;
         let mut program = Program::new(self.pid, self.command.clone());
         program.past = Past::of(self.pid).or(earlier);
         Ok((keeper, program))

@@ -3,22 +3,35 @@
 //! After an upgrade, other files have their paths. Root can still open the old ones, and anyone the program's own.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use heaplapse_shm::note::file_key;
 use heaplapse_symbols::open_regular;
 use heaplapse_trace::procfs::{self, Mapping};
 
+use super::allocators::Allocators;
 use super::files::key_of;
+use crate::ids::Pid;
 
 #[non_exhaustive]
 pub struct CodeFile {
     /// Of its code.
-    pub address: u64,
+    pub range: Range<u64>,
     /// What the recorder is to call it. Where there is no file, none has this key.
     pub key: u64,
     pub file: Option<File>,
+}
+
+impl CodeFile {
+    /// The notes by which the recorder patches the allocators that are linked into it.
+    pub fn plan(self, pid: u32, debug_dirs: &[PathBuf]) -> Option<Vec<u8>> {
+        let plan =
+            Allocators::new(debug_dirs.to_vec()).plan(self.key, &Arc::new(self.file?), Pid::new(pid.into())?);
+        Some(plan.notes.clone()).filter(|notes| !notes.is_empty())
+    }
 }
 
 /// By address.
@@ -29,7 +42,7 @@ pub fn code_files(pid: u32) -> Vec<CodeFile> {
     let describe = |mapping: &Mapping| {
         let file = open(tid, mapping);
         let key = file.as_ref().and_then(key_of).unwrap_or(file_key(0, mapping.inode, 0, 0, 0));
-        CodeFile { address: mapping.range.start, key, file }
+        CodeFile { range: mapping.range.clone(), key, file }
     };
     code.map(describe).collect()
 }

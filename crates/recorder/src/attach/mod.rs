@@ -4,6 +4,7 @@
 //! way. The recorder is never unloaded, since the program may have kept the address of a hook.
 
 pub(crate) mod detours;
+mod linked_in;
 
 use core::ops::Range;
 
@@ -28,7 +29,7 @@ unsafe extern "C" fn heaplapse_control(request: &mut Request) {
             core::slice::from_raw_parts_mut(request.output as *mut u64, request.output_words as usize),
         )
     };
-    request.output_words = 0;
+    let mut output = Output { room: output, used: 0 };
     request.detours = detours::address();
     request.answer = match request.step {
         Step::Filter => {
@@ -36,16 +37,33 @@ unsafe extern "C" fn heaplapse_control(request: &mut Request) {
             answer::DONE
         }
         Step::Configure => configure(input),
+        Step::Survey => with_loader_idle(|lock| linked_in::survey(lock, &mut output)),
+        Step::Prepare => with_loader_idle(|lock| linked_in::prepare(lock, input, &mut output)),
         Step::Hook => {
             detours::settle();
             rebind(Binding::Hook, &mut request.progress)
         }
         Step::Start => start(words.as_chunks().0),
-        Step::Stop => stop(input),
+        Step::Stop => stop(input, &mut output),
         Step::Unhook => rebind(Binding::Real, &mut request.progress),
         // SAFETY: the caller's promise.
-        Step::Release => unsafe { release(words, output, &mut request.output_words) },
+        Step::Release => unsafe { release(words, &mut output) },
     };
+    request.output_words = output.used as u64;
+}
+
+struct Output<'a> {
+    room: &'a mut [u64],
+    used: usize,
+}
+
+impl Output<'_> {
+    /// Adds all the words, or none.
+    fn add(&mut self, words: &[u64]) -> Option<()> {
+        self.room.get_mut(self.used..self.used + words.len())?.copy_from_slice(words);
+        self.used += words.len();
+        Some(())
+    }
 }
 
 fn configure(input: &[u8]) -> u64 {
@@ -97,18 +115,19 @@ fn with_loader_idle(work: impl FnOnce(&LoadLock) -> u64) -> u64 {
     }
 }
 
-fn start(file_keys: &[[u64; 2]]) -> u64 {
+fn start(modules: &[[u64; 3]]) -> u64 {
     with_loader_idle(|lock| {
         let started = process::start_session(|| {
             if detours::misses_frees() {
                 process::raise(flag::COPIED_POINTERS_UNSEEN);
             }
-            // The files at the modules' paths may have been replaced long ago.
             for (link_map, module) in lock.modules() {
-                if let Some(&[_, key]) =
-                    file_keys.iter().find(|&&[address, _]| module.contains(address as usize))
-                {
+                let code_page = module.code_address().map(|address| address & !(arch::PAGE - 1));
+                let known = modules.iter().find(|&&[address, ..]| Some(address as usize) == code_page);
+                if let Some(&[_, key, outcomes]) = known {
+                    // The file at the module's path may have been replaced long ago.
                     loaded::set_file_key(link_map, &module, key);
+                    linked_in::report(&module, key, outcomes);
                 }
             }
             lock.modules().for_each(|(_, module)| python::meet_running(&module));
@@ -117,13 +136,14 @@ fn start(file_keys: &[[u64; 2]]) -> u64 {
     })
 }
 
-fn stop(session: &[u8]) -> u64 {
+fn stop(session: &[u8], output: &mut Output) -> u64 {
     let Some(config) = config::get() else { return answer::IDLE };
     if !session.is_empty() && session != config.session_value() {
         return answer::TAKEN;
     }
     process::end_session();
     glibc::stdio::unpatch();
+    linked_in::list_jumps(output);
     // Nothing has told of unloading since the collector left, so the interpreter may be gone.
     with_loader_idle(|lock| {
         lock.modules().for_each(|(_, module)| python::leave(&module));
@@ -133,7 +153,7 @@ fn stop(session: &[u8]) -> u64 {
 
 /// # Safety
 /// All other threads must be stopped, and none may go on with anything that it has read of the session.
-unsafe fn release(thread_pointers: &[u64], output: &mut [u64], used: &mut u64) -> u64 {
+unsafe fn release(thread_pointers: &[u64], output: &mut Output) -> u64 {
     if fork::is_frozen() || !threads::have_all_left() {
         return answer::AGAIN;
     }
@@ -142,14 +162,11 @@ unsafe fn release(thread_pointers: &[u64], output: &mut [u64], used: &mut u64) -
         unsafe { arch::clear_thread_word_of(pointer as usize) };
     }
     // Unmapping can take long, and is left until the other threads run again.
-    let mut places = output.as_chunks_mut().0.iter_mut();
-    let mut give_up = |range: Range<usize>| match places.next() {
-        Some(place) => {
-            *place = [range.start as u64, range.len() as u64];
-            *used += 2;
+    let mut give_up = |range: Range<usize>| {
+        if output.add(&[range.start as u64, range.len() as u64]).is_none() {
+            // SAFETY: the caller's promise.
+            unsafe { sys::unmap(range.start, range.len()) };
         }
-        // SAFETY: the caller's promise.
-        None => unsafe { sys::unmap(range.start, range.len()) },
     };
     let first_window = segment::forget();
     ranges::for_each(|range, _| {

@@ -153,6 +153,10 @@ impl Module {
         self.extent.0..self.extent.1
     }
 
+    pub(crate) fn code_address(&self) -> Option<usize> {
+        Some(self.segments_of(PT_LOAD).find(|(_, segment)| segment.flags & 1 != 0)?.0.start)
+    }
+
     pub(crate) fn unwind_index(&self) -> Option<usize> {
         Some(self.segments_of(PT_GNU_EH_FRAME).next()?.0.start)
     }

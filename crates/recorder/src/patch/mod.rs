@@ -52,6 +52,7 @@ pub(crate) struct Jump {
     pub(crate) address: usize,
     pub(crate) moved_bytes: u8,
     pub(crate) code: [u8; JUMP_BYTES],
+    pub(crate) original: [u8; JUMP_BYTES],
 }
 
 /// One copy of an allocator.
@@ -61,6 +62,8 @@ pub(crate) struct Allocator {
     bias: AtomicUsize,
     /// The start and the size of the mapping that holds its [`Patch`]es.
     patches: [AtomicUsize; 2],
+    /// How many there are, once all are made.
+    patch_count: AtomicUsize,
     helper: AtomicUsize,
     /// The link-time addresses and the sizes of its functions that call `mmap`.
     mappers: [[AtomicU32; 2]; MAX_MAPPERS],
@@ -81,6 +84,7 @@ impl Allocator {
             first_entry: AtomicUsize::new(0),
             bias: AtomicUsize::new(0),
             patches: [const { AtomicUsize::new(0) }; _],
+            patch_count: AtomicUsize::new(0),
             helper: AtomicUsize::new(0),
             mappers: [const { [const { AtomicU32::new(0) }; _] }; _],
             arenas: Arenas::new(),
@@ -99,6 +103,7 @@ impl Allocator {
     /// # Safety
     /// No jump may lead to its patches.
     unsafe fn forget(&self) {
+        self.patch_count.store(0, Release);
         let [start, bytes] = self.patches.each_ref().map(|word| word.swap(0, Relaxed));
         if start != 0 {
             // SAFETY: the caller's promise.
@@ -109,10 +114,21 @@ impl Allocator {
         self.first_entry.store(0, Release);
     }
 
+    fn patches(&self) -> &'static [Patch] {
+        let (count, start) = (self.patch_count.load(Acquire), self.patches[0].load(Relaxed));
+        // SAFETY: they are there until the allocator is forgotten.
+        if count == 0 { &[] } else { unsafe { core::slice::from_raw_parts(start as *const Patch, count) } }
+    }
+
     /// `mi_heap_visit_blocks` or `mallctlnametomib`, unless the linker has left it out.
     pub(crate) fn helper(&self) -> Option<usize> {
         Some(self.helper.load(Relaxed)).filter(|&address| address != 0)
     }
+}
+
+/// Of all allocators, whether they are in the code at present or not.
+pub(crate) fn jumps() -> impl Iterator<Item = Jump> {
+    allocators().flat_map(Allocator::patches).map(|patch| patch.jump)
 }
 
 /// Whether a call of `mmap` that returns there is a patched allocator's own.

@@ -1,7 +1,7 @@
 //! From the collector's plan to stubs and trampolines in memory, and to the jumps that lead there.
 
 use core::mem::offset_of;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use heaplapse_shm::note::Note;
 use heaplapse_shm::patch::{Action, MAX_TRAMPOLINE_BYTES, Outcome, relocate};
@@ -15,7 +15,7 @@ use crate::sys;
 /// An allocator that lacks only its jumps.
 pub(crate) struct Prepared {
     allocator: &'static Allocator,
-    /// Empty if it has them already.
+    /// It may have some or all of them already.
     patches: &'static [Patch],
 }
 
@@ -53,8 +53,15 @@ impl Prepared {
         let entries = notes.clone().filter_map(|note| Entry::of(note, module.bias));
         let first = entries.clone().next().ok_or(Outcome::Changed)?.address;
         let known = super::allocators().find(|allocator| allocator.first_entry.load(Relaxed) == first);
-        if !entries.clone().all(|entry| entry.is_as_in_file(module, first)) {
-            return known.map(|allocator| Self { allocator, patches: &[] }).ok_or(Outcome::Changed);
+        // After a detach the jumps are gone, but a thread may yet be on its way through the patches.
+        if let Some(allocator) = known
+            && allocator.patches().len() == entries.clone().count()
+            && entries.clone().zip(allocator.patches()).all(|(entry, patch)| entry.has(patch, module, first))
+        {
+            return Ok(Self { allocator, patches: allocator.patches() });
+        }
+        if !entries.clone().all(|entry| entry.code(module, first) == Some(entry.original)) {
+            return Err(Outcome::Changed);
         }
         if arch::has_shadow_stack() {
             return Err(Outcome::ShadowStack);
@@ -117,9 +124,20 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// It is not where a debugger has set a breakpoint, or another file has taken the module's path. It must
-    /// also be in one segment with `first`, so that one call can make them all writable.
-    fn is_as_in_file(&self, module: &Module, first: usize) -> bool {
+    /// Whether `patch` was made for it, and it has that one's jump or none.
+    fn has(&self, patch: &Patch, module: &Module, first: usize) -> bool {
+        let Jump { address, code, original, .. } = patch.jump;
+        address == self.address
+            && self.original.starts_with(&original)
+            && self
+                .code(module, first)
+                .is_some_and(|present| present == self.original || present.starts_with(&code))
+    }
+
+    /// Its bytes as they are now. They differ from the file's where a debugger has set a breakpoint, or another
+    /// file has taken the module's path. It must be in one segment with `first`, so that one call can make them
+    /// all writable.
+    fn code<'m>(&self, module: &'m Module, first: usize) -> Option<&'m [u8]> {
         let is_in_segment = module.segment_at(first).is_some_and(|(segment, protection)| {
             protection & (sys::PROT_READ | sys::PROT_EXEC) == sys::PROT_READ | sys::PROT_EXEC
                 && self.address >= segment.start
@@ -127,8 +145,7 @@ impl<'a> Entry<'a> {
         });
         // SAFETY: the bytes lie in a readable segment.
         is_in_segment
-            && unsafe { core::slice::from_raw_parts(self.address as *const u8, self.original.len()) }
-                == self.original
+            .then(|| unsafe { core::slice::from_raw_parts(self.address as *const u8, self.original.len()) })
     }
 
     /// The patch that is to lie at `place`.
@@ -152,7 +169,12 @@ impl<'a> Entry<'a> {
             allocator,
             action: self.action,
             first_argument: self.first_argument,
-            jump: Jump { address: self.address, moved_bytes: self.original.len() as u8, code },
+            jump: Jump {
+                address: self.address,
+                moved_bytes: self.original.len() as u8,
+                code,
+                original: *self.original.first_chunk()?,
+            },
         })
     }
 }
@@ -173,12 +195,11 @@ fn make_patches<'a>(
         // SAFETY: the mapping is fresh, and has room for all.
         unsafe { (place as *mut Patch).write(patch) };
     }
-    // SAFETY: the mapping is ours, and holds that many until the allocator is forgotten.
-    unsafe {
-        sys::checked(call::MPROTECT, &[start, bytes, sys::PROT_READ | sys::PROT_EXEC])
-            .map_err(|_| Outcome::Forbidden)?;
-        Ok(core::slice::from_raw_parts(start as *const Patch, count))
-    }
+    // SAFETY: the mapping is ours.
+    unsafe { sys::checked(call::MPROTECT, &[start, bytes, sys::PROT_READ | sys::PROT_EXEC]) }
+        .map_err(|_| Outcome::Forbidden)?;
+    allocator.patch_count.store(count, Release);
+    Ok(allocator.patches())
 }
 
 /// Zeros within reach of `code`. The kernel's own choice is near a library. Other places are sought below

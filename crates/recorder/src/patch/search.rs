@@ -1,6 +1,5 @@
 //! Has the collector search a module for allocators, and patches them before any of their code runs.
 
-use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -20,14 +19,12 @@ const IMPATIENT_NS: u64 = 30_000_000_000;
 
 static IMPATIENT_UNTIL_NS: AtomicU64 = AtomicU64::new(0);
 
-/// The modules that the program started with, apart from the one whose `malloc` the hooks call.
+/// The modules that the program started with.
 ///
 /// # Safety
 /// The process must have one thread, and be in no signal handler.
 pub(crate) unsafe fn startup_modules(header: &ProcessHeader) -> Option<()> {
-    let modules = startup::get()?;
-    let hooked = [modules.recorder(), modules.libc(), modules.allocator()];
-    for module in modules.all().iter().filter(|&module| !hooked.iter().any(|&known| ptr::eq(module, known))) {
+    for module in startup::get()?.all() {
         // SAFETY: a thread that is inside one of its functions has left the first bytes by a call.
         unsafe { search(module, header) };
     }
@@ -39,7 +36,7 @@ pub(crate) unsafe fn startup_modules(header: &ProcessHeader) -> Option<()> {
 /// # Safety
 /// No thread may be within the first bytes of any of the module's functions.
 pub(crate) unsafe fn search(module: &Module, header: &ProcessHeader) -> bool {
-    if !may_have_allocator(module) {
+    if !is_worth_searching(module) {
         return false;
     }
     // SAFETY: the caller's promise.
@@ -48,6 +45,12 @@ pub(crate) unsafe fn search(module: &Module, header: &ProcessHeader) -> bool {
     }
     header.flags.fetch_or(super::amend(0), Relaxed);
     super::is_in_module(module.bias)
+}
+
+/// The module whose `malloc` the hooks call is not.
+pub(crate) fn is_worth_searching(module: &Module) -> bool {
+    let mut hooked = startup::get().into_iter().flat_map(|it| [it.recorder(), it.libc(), it.allocator()]);
+    !hooked.any(|known| known.symbols.is_same_module(&module.symbols)) && may_have_allocator(module)
 }
 
 /// Every allocator gives pages back to the kernel, and has to know when a thread ends. Few others do both.
