@@ -183,5 +183,40 @@ fn older_memory_is_other_and_no_fragmentation() {
     let report = server.record(&[], "w");
     let part = |name: &str| number(&report["totals"]["memory"], name);
     assert!(part("other") > 30 << 20 && part("heap") + part("allocator") < 2 << 20, "{}", report["totals"]);
+    assert!(!report["mapped_files"].to_string().contains("heaplapse"));
     assert!(report.rows("findings").iter().all(|finding| finding["kind"] != "fragmentation"));
+}
+
+#[test]
+fn a_cache_that_replaces_older_blocks_is_not_plainly_called_growth() {
+    let doubts = |orders_before: &str| {
+        let server = Server::start("", &["./server"]);
+        server.order(orders_before);
+        let report = server.record(&["--interval", "20ms"], "r");
+        assert!(report.finds("growth", "renew_cache"), "{}", report["findings"]);
+        report["findings"].to_string().contains("may just be replacing blocks from before attaching")
+    };
+    assert_eq!([doubts("R"), doubts("")], [true, false]);
+}
+
+#[test]
+fn a_scan_finds_what_was_lost_since() {
+    let server = Server::start("", &["./server"]);
+    for _ in 0..2 {
+        let report = server.record(&["--leaks"], "w");
+        assert_work_is_exact(&report);
+        assert!(
+            (9000..=10_000).contains(&report.site("leak_in_main", "lost_bytes")),
+            "{}",
+            report["warnings"]
+        );
+        assert_eq!(server.record(&[], "w")["totals"]["lost_bytes"], serde_json::Value::Null);
+    }
+}
+
+#[test]
+fn a_hundred_threads_are_no_obstacle() {
+    let server = Server::start("", &["./server"]);
+    server.order("t");
+    assert_work_is_exact(&server.record(&[], "w"));
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use heaplapse_inspect::preload::{self, MEMORY_NAME, RECORDER_PREFIX};
+use heaplapse_inspect::preload;
 use heaplapse_trace::procfs::{self, Mapping};
 use heaplapse_trace::{Memory, SIGNAL_RETURN_CODE};
 
@@ -57,7 +57,7 @@ fn module_named(is_it: impl Fn(&str) -> bool, mappings: &[Mapping], memory: &Mem
 }
 
 fn find_recorder(mappings: &[Mapping], memory: &Memory) -> Option<Module> {
-    module_named(|name| name.starts_with(RECORDER_PREFIX) || name.contains(MEMORY_NAME), mappings, memory)
+    module_named(|name| preload::is_recorders_mapping(name.as_bytes()), mappings, memory)
 }
 
 fn signal_return_in(module: &Module, memory: &Memory) -> Option<u64> {

@@ -16,6 +16,13 @@ pub fn is_in_memory(path: &[u8]) -> bool {
     folder.starts_with(b"/proc/") && folder.ends_with(MEMORY_INFIX.as_bytes())
 }
 
+/// Whether a name in a process's `maps` is that of a recorder, of whichever build.
+pub fn is_recorders_mapping(name: &[u8]) -> bool {
+    let name = file_name(name);
+    name.starts_with(RECORDER_PREFIX.as_bytes())
+        || name.strip_prefix(b"memfd:").is_some_and(|name| name.starts_with(MEMORY_NAME.as_bytes()))
+}
+
 /// Whether users besides the owner may write to a file or folder with this `st_mode`. The group's bits also
 /// cover access lists. The sticky bit does not help: once a cleaner has removed a name, anyone can take it.
 pub fn lets_others_write(mode: u32) -> bool {

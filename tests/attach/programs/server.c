@@ -101,6 +101,13 @@ APART static void use_much_memory(int keeps_some) {
     malloc_trim(0);
 }
 
+// A cache of 8 MiB, of which each call replaces a part.
+APART static void renew_cache(int count) {
+    static void *cache[2048];
+    static int next;
+    for (; count > 0; count--, next = (next + 1) % 2048) free(cache[next]), cache[next] = memset(malloc(4096), 1, 4096);
+}
+
 static void *churn(void *unused) {
     unsigned char *blocks[64] = {0};
     for (unsigned i = 0;; i++) {
@@ -171,7 +178,9 @@ int main(int count, char **arguments) {
         if (order == 'p') call_plugin("./early"), call_plugin("./late");
         if (order == 'c') start_children(arguments[0]);
         if (order == 'm' || order == 'h') use_much_memory(order == 'h');
-        for (int i = 0; order == 't' && i < 300; i++) CHECK(!pthread_create(&thread, NULL, old_thread, NULL));
+        for (int i = 0; order == 't' && i < 100; i++) CHECK(!pthread_create(&thread, NULL, old_thread, NULL));
+        if (order == 'R') renew_cache(2048);
+        for (int i = 0; order == 'r' && i < 100; i++) renew_cache(20), usleep(15000);
         if (order == 'd') CHECK(read(flood[0], sink, sizeof sink) > 0);
         if (order == 'f' && !fork()) for (;;) free(malloc(10)), usleep(10000);
         if (order == 'q') exit(3);

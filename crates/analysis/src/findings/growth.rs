@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::evidence::{Evidence, Gain, blocks_left};
 use super::series::{self, Rise};
 use super::subject::{Culprit, Subject};
-use super::{Finding, KIB, Kind, MIB, free_lists, harmless, largest, largest_lines};
+use super::{Finding, KIB, Kind, MIB, attached, free_lists, harmless, largest, largest_lines};
 use crate::{Group, History, Memory, Metric, Recording, Result, Scope};
 
 /// Every site is sampled this often, which takes 50 MB for 100,000 sites.
@@ -214,7 +214,8 @@ fn by_process(subject: &Subject, growth: Growth) -> Result<Option<Growth>> {
     Ok(Some(growth))
 }
 
-fn describe(subject: &Subject, growth: Growth) -> Result<Finding> {
+fn describe(subject: &Subject, mut growth: Growth) -> Result<Finding> {
+    growth.remarks.extend(attached::doubt(subject, &growth.span_ns, growth.gained));
     let culprit = match growth.process {
         None => subject.culprit(&subject.usage, &growth.stacks, |counters| {
             counters.peak_bytes.max(counters.leaked_bytes)

@@ -1,5 +1,6 @@
 //! Says in plain sentences what looks wrong in a recording. docs/findings.md lists the thresholds.
 
+mod attached;
 mod causes;
 mod churn;
 mod copied_pages;

@@ -4,8 +4,7 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 use heaplapse_format::StackId;
-use heaplapse_inspect::preload::RECORDER_PREFIX;
-use heaplapse_text as text;
+use heaplapse_inspect::preload::is_recorders_mapping;
 use rustc_hash::FxHashMap;
 
 use super::pages::{Pages, Use, Uses};
@@ -80,7 +79,7 @@ impl Reading {
                 reading.recorder.segment += region.resident;
             } else if region.is_wiped_on_fork && pieces.is_empty() {
                 reading.recorder.anonymous += region.resident;
-            } else if text::file_name(&region.name).starts_with(RECORDER_PREFIX) {
+            } else if is_recorders_mapping(region.name.as_bytes()) {
                 reading.recorder.code += region.proportional;
             } else {
                 let before = &regions.all[..at];

@@ -176,7 +176,8 @@ impl Call {
     /// Only the calls that are slow anyway look for that: each thread has some in every interval.
     fn new_block(&self) -> usize {
         let address = self.real();
-        if LOCAL.shadow.holds(address) {
+        // Once the recording has ended, the table is no longer kept up.
+        if LOCAL.shadow.holds(address) && process::recording().is_some() {
             process::raise(flag::FREES_UNSEEN);
         }
         address
