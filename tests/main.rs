@@ -14,6 +14,7 @@ mod keep;
 mod marks;
 mod out_of_memory;
 mod parts;
+mod pools;
 mod python;
 mod record;
 mod release;

@@ -71,6 +71,8 @@ fn main() {
     linker.arg(
         "-Wl,-z,now,-z,defs,-z,relro,-z,noexecstack,-Bsymbolic,--hash-style=gnu,--gc-sections,--strip-debug",
     );
+    // The Python module asks the loader for it by this name, which no file can have.
+    linker.arg("-Wl,-soname,/dev/null/heaplapse-recorder");
     // It may relocate itself before the loader does, and packed relocations cannot be applied twice.
     linker.arg("-Wl,-z,nopack-relative-relocs");
     assert!(linker.status().expect("cannot run the C compiler").success(), "cannot link the recorder");

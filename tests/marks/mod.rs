@@ -1,5 +1,6 @@
 //! Marks, from outside and by the program, and the scopes that they and other times give.
 
+mod by_program;
 mod outside;
 
 use serde_json::Value;
@@ -11,6 +12,7 @@ fn folder() -> Folder {
     let folder = Folder::new();
     let source = |path: &str| std::fs::read_to_string(project_path(path)).unwrap();
     folder.write("common.h", source("tests/record/programs/common.h"));
+    folder.write("heaplapse.h", source("include/heaplapse.h"));
     folder.compile("phases.c", &source("tests/marks/phases.c"));
     folder
 }

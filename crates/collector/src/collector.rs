@@ -224,6 +224,10 @@ impl Collector {
     /// Each kind of question has an arm here. The program goes on once the reply is used or dropped.
     fn answer(&mut self, asked: Asked) {
         match asked.note() {
+            Some(Note::Mark { .. }) => {
+                let process = self.tree.id_of(asked.pid);
+                self.marks.hear_program(asked, process, &mut self.sink);
+            }
             Some(Note::LastScan {}) => {
                 self.with_tree(|tree, context| tree.scan(Some(asked.pid), true, context))
             }
@@ -292,8 +296,7 @@ impl Collector {
     /// The step for the marks that are waiting. They share one moment.
     fn end_interval_at_marks(&mut self) {
         self.end_interval(|tree, context| tree.scan(None, false, context));
-        self.sink.hand_over();
-        self.marks.set(self.sink.intervals.start_ns() - 1, &mut self.sink.records);
+        self.marks.set(&mut self.sink);
     }
 
     /// Closes the epoch of every process, and sums what they did in it. `last_step` still belongs to it.
@@ -320,6 +323,9 @@ impl Collector {
     /// Takes the last counts, and lets the processes that still run stop counting.
     pub fn stop(mut self) -> Collected {
         while self.take_news() && !self.tree.is_empty() && !self.sink.intervals.is_over() {}
+        if self.marks.are_waiting() && self.sink.intervals.try_to_end_now() {
+            self.end_interval_at_marks();
+        }
         self.with_tree(Tree::stop_waiting);
         self.with_tree(|tree, context| tree.scan(None, true, context));
         self.tree.detach();

@@ -111,6 +111,7 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "the code of `free` or `realloc` in {name} could not be patched. A block that is freed through a pointer to one, copied before attaching, shows as leaked"
             ),
         )),
+        flag::MARKS_THINNED => Some((Kind::Limit, marks_thinned().message)),
         flag::STACKS_MERGED => Some((
             Kind::Limit,
             format!(
@@ -346,6 +347,12 @@ pub(crate) fn segment_too_large(command: &[String]) -> Warning {
 pub(crate) fn guests_lost() -> Warning {
     let message =
         "a list of forked children could not be read from the recorder's memory, so some may be missing";
+    Warning::new(Kind::Limit, message)
+}
+
+pub(crate) fn marks_thinned() -> Warning {
+    let message = "the program set marks faster than they can be kept, so some are left out, and mark:NAME#N counts \
+                   those that remain. Mark less often, or use a shorter --interval";
     Warning::new(Kind::Limit, message)
 }
 

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Release;
 use crate::arch::Entry;
 use crate::glibc::Module;
 use crate::heap::pools;
-use crate::sys;
+use crate::{marks, sys};
 
 const NOTE_NAME: &[u8] = b"heaplapse\0";
 /// Its contents are the distance from them to the table, in 32 bits.
@@ -28,6 +28,13 @@ extern "C" fn free(address: usize) {
     pools::freed(address);
 }
 
+/// A `length` of `usize::MAX` says that the name ends in a zero. Python finds this by name.
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+unsafe extern "C" fn heaplapse_mark_1(name: *const u8, length: usize) {
+    // SAFETY: the program vouches for its string.
+    unsafe { marks::set(name, length) };
+}
+
 /// Connects every module that is loaded. It takes the loader's lock.
 pub(crate) fn fill_all() {
     Module::each(|module| {
@@ -38,7 +45,7 @@ pub(crate) fn fill_all() {
 
 /// The module must be mapped, but need not be relocated. Its code may be running.
 pub(crate) fn fill(module: &Module) {
-    let hooks = [alloc as *const (), free as *const ()];
+    let hooks = [alloc as *const (), free as *const (), heaplapse_mark_1 as *const ()];
     for note in module.notes().filter(|note| note.kind == NOTE_OF_TABLE && note.name == NOTE_NAME) {
         let Some(distance) = note.contents.first_chunk().map(|bytes| i32::from_ne_bytes(*bytes)) else {
             continue;

@@ -25,16 +25,24 @@ pub(crate) fn ask<'a>(
     patience: Patience,
     buffer: &'a mut [u8],
 ) -> Option<&'a [u8]> {
-    let link = connect()?;
-    link.send_after(Note::Question { waits: 1 }, notes, descriptors).then_some(())?;
+    wait(&send(notes, descriptors)?, patience, buffer)
+}
+
+/// The first half of [`ask`]. Once it has succeeded, a collector that is late still gets the question.
+pub(crate) fn send(notes: &[Note], descriptors: &[i32]) -> Option<Link> {
+    connect().filter(|link| link.send_after(Note::Question { waits: 1 }, notes, descriptors))
+}
+
+/// The second half.
+pub(crate) fn wait<'a>(link: &Link, patience: Patience, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let word = |patience_ms| {
         let mut word = [0; 8];
-        receive(&link, patience_ms, &mut word).map(|()| u64::from_le_bytes(word))
+        receive(link, patience_ms, &mut word).map(|()| u64::from_le_bytes(word))
     };
     word(patience.to_be_heard_ms).filter(|&word| word == HEARD)?;
     let answer = buffer.get_mut(..word(patience.for_answer_ms)? as usize)?;
     if !answer.is_empty() {
-        receive(&link, patience.to_be_heard_ms, answer)?;
+        receive(link, patience.to_be_heard_ms, answer)?;
     }
     Some(answer)
 }

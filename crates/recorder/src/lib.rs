@@ -26,6 +26,7 @@ mod journal;
 mod lane;
 mod leaks;
 mod link;
+mod marks;
 mod memory;
 mod patch;
 mod process;

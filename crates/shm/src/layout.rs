@@ -118,6 +118,10 @@ pub mod flag {
     pub const LOCK_LIMIT: u64 = 1 << 16;
     /// A child was forked in the middle of a hook, and made calls before that had returned.
     pub const FORKED_IN_HOOK: u64 = 1 << 17;
+    /// The program has announced blocks that no hook had seen.
+    pub const POOLS: u64 = 1 << 28;
+    /// Some of the program's marks came too fast to be kept.
+    pub const MARKS_THINNED: u64 = 1 << 29;
     /// The process, or one that it was forked from, was running before the recording began.
     pub const ATTACHED: u64 = 1 << 32;
     /// In such a process, `free` or `realloc` could be hooked only where it is imported.

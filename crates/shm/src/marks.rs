@@ -14,11 +14,11 @@ const FAMILIES: usize = 256;
 /// How many marks may come at once: of one family, and of all.
 const CUTS_AT_ONCE: [u64; 2] = [16, 32];
 const KEPT_AT_ONCE: [u64; 2] = [500, 2000];
-/// Once an allowance has been overrun, the next mark uses up this many intervals.
-const FLOOD_INTERVALS: u64 = 10;
+/// Once an allowance has been overrun, the next mark uses up this many times as much.
+const FLOOD_FACTOR: u64 = 10;
 /// What a mark uses up of its family's allowance doubles after each so many, or months of them would fill the file.
 const MARKS_PER_DOUBLING: u64 = 2048;
-/// No mark uses up more than this.
+/// No mark uses up more than this, beyond its wait.
 const LONGEST_NS: u64 = 600_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +35,17 @@ struct Allowance {
     /// When it will be whole again.
     whole_at_ns: AtomicU64,
     was_overrun: AtomicBool,
+    /// How long the program waited at the last mark. That time must not earn it another.
+    waited_ns: AtomicU64,
 }
 
 impl Allowance {
     const fn new() -> Self {
-        Self { whole_at_ns: AtomicU64::new(0), was_overrun: AtomicBool::new(false) }
+        Self {
+            whole_at_ns: AtomicU64::new(0),
+            was_overrun: AtomicBool::new(false),
+            waited_ns: AtomicU64::new(0),
+        }
     }
 
     fn grant(&self, at_once: u64, doublings: u64, now_ns: u64, interval_ns: u64) -> bool {
@@ -51,8 +57,9 @@ impl Allowance {
             }
             return false;
         }
-        let intervals = if self.was_overrun.swap(false, Relaxed) { FLOOD_INTERVALS } else { 1 } << doublings;
-        let cost_ns = interval_ns.saturating_mul(intervals).min(LONGEST_NS.max(interval_ns));
+        let factor = if self.was_overrun.swap(false, Relaxed) { FLOOD_FACTOR } else { 1 };
+        let cost_ns = interval_ns.saturating_mul(factor << doublings).min(LONGEST_NS.max(interval_ns));
+        let cost_ns = cost_ns.saturating_add(self.waited_ns.swap(0, Relaxed).saturating_mul(factor));
         self.whole_at_ns.store(now_ns.saturating_add(used_ns).saturating_add(cost_ns), Relaxed);
         true
     }
@@ -106,6 +113,11 @@ impl Pace {
             Fate::Dropped
         }
     }
+
+    /// The program has waited this long at an exact mark.
+    pub fn waited(&self, name: &[u8], ns: u64) {
+        self.families[family_of(name)].cuts.waited_ns.store(ns, Relaxed);
+    }
 }
 
 /// Words with a digit are left out, so that `request 17` and `request 5f3a` are one family.
@@ -141,6 +153,20 @@ mod tests {
         let [exact, kept] = fates(&pace, 100_000, 100_000, |at| format!("request {at:05x}0"));
         assert!((16..30).contains(&exact) && (500..520).contains(&kept), "{exact} and {kept}");
         assert_eq!(pace.admit(b"done", true, 100_000 * 100_000, INTERVAL_NS), Fate::Exact);
+    }
+
+    #[test]
+    fn a_flood_spends_a_tenth_of_its_time_waiting_however_long_a_wait_is() {
+        const WAIT_NS: u64 = 30 * INTERVAL_NS;
+        let (pace, mut now_ns, mut waits) = (Pace::new(), 0, 0);
+        while now_ns < 2000 * WAIT_NS {
+            now_ns += INTERVAL_NS / 10;
+            if pace.admit(b"request", true, now_ns, INTERVAL_NS) == Fate::Exact {
+                pace.waited(b"request", WAIT_NS);
+                (now_ns, waits) = (now_ns + WAIT_NS, waits + 1);
+            }
+        }
+        assert!((180..220).contains(&waits), "{waits}");
     }
 
     #[test]

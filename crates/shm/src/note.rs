@@ -94,6 +94,8 @@ notes! {
     44 Entry { address, action, first_argument, moved_bytes, distances; code },
     /// A function whose calls of `mmap` are the allocator's own.
     45 Mapper { address, bytes },
+    /// A moment that the program names. As a question, it asks for the interval to end. It may also be in a lane's log.
+    48 Mark { at_ns; name },
 
     /// Defines the lane's next module number. `key` is 0 where the file could not be opened.
     16 Module { key; path },

@@ -37,6 +37,7 @@ pub struct Session<'a> {
     pub max_stacks: u32,
     /// The most Python frames that a stack keeps.
     pub python_depth: u32,
+    pub interval_ns: u64,
     /// The socket's name in the abstract namespace, for a process that has changed its root.
     pub socket_name: &'a str,
     /// The socket's path, for a process in another network namespace. May be empty.
@@ -45,7 +46,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn parse(value: &'a [u8]) -> Option<Self> {
-        let mut parts = value.splitn(8, |&byte| byte == b':').map(core::str::from_utf8);
+        let mut parts = value.splitn(9, |&byte| byte == b':').map(core::str::from_utf8);
         let mut part = || parts.next()?.ok();
         Some(Self {
             token: u128::from_str_radix(part()?, 16).ok()?,
@@ -54,6 +55,7 @@ impl<'a> Session<'a> {
             collector_uid: part()?.parse().ok()?,
             max_stacks: part()?.parse().ok()?,
             python_depth: part()?.parse().ok()?,
+            interval_ns: part()?.parse().ok()?,
             socket_name: part()?,
             socket_path: part()?,
         })
@@ -69,12 +71,13 @@ impl fmt::Display for Session<'_> {
             collector_uid,
             max_stacks,
             python_depth,
+            interval_ns,
             socket_name,
             socket_path,
         } = self;
         write!(
             out,
-            "{token:032x}:{options}:{first_pid}:{collector_uid}:{max_stacks}:{python_depth}:{socket_name}:{socket_path}"
+            "{token:032x}:{options}:{first_pid}:{collector_uid}:{max_stacks}:{python_depth}:{interval_ns}:{socket_name}:{socket_path}"
         )
     }
 }
@@ -92,6 +95,7 @@ mod tests {
             collector_uid: 1000,
             max_stacks: 7,
             python_depth: 30,
+            interval_ns: 100,
             socket_name: "heaplapse-1",
             socket_path: "/tmp/a:b/socket",
         };

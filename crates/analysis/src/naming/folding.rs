@@ -18,6 +18,7 @@ const ALLOCATORS: &str = "\
     mallocx rallocx je_* _rjem_* mi_malloc* mi_zalloc* mi_calloc* mi_realloc* mi_new* tc_malloc tc_calloc tc_realloc tc_new* \
     mimalloc::* tikv_jemallocator::* jemallocator::* tcmalloc::* \
     arrow::BaseMemoryPoolImpl* arrow::PoolBuffer::* arrow::Allocate* arrow::BufferBuilder::* \
+    heaplapse_alloc heaplapse_annotate::* \
     __rust_alloc* __rust_realloc __rdl_* __rg_* __rustc::* \
     xmalloc xcalloc xrealloc xzalloc xmallocz xnmalloc xnrealloc x2realloc x2nrealloc xreallocarray xpalloc ximalloc \
     xstrdup xstrndup xmemdup xmemdupz xcharalloc do_xmalloc sh_xmalloc sh_xrealloc emalloc ecalloc erealloc estrdup \

@@ -60,7 +60,7 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
             json::write(list.item()?, &Moment::new(report, point, parts))
         })
     })?;
-    object.list("marks", recording.marks_in(scope).iter().map(mark))?;
+    object.list("marks", report.marks.iter().map(|&(it, bytes)| mark(it, heap.seen.then_some(bytes))))?;
     object.list("workers", super::workers::json(report))?;
     object.list("processes", activity.processes.iter().map(|activity| process(report, activity)))?;
     object.list("threads", activity.each_thread().map(|activity| thread(recording, &activity)))?;
@@ -125,12 +125,13 @@ pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
     object.finish()
 }
 
-fn mark(mark: &Mark) -> Value {
+fn mark(mark: &Mark, live_bytes: Option<u64>) -> Value {
     json!({
         "t": units::seconds(mark.at_ns),
         "name": mark.name,
         "number": mark.number,
         "exact": mark.is_exact,
+        "live_bytes": live_bytes,
         "process_id": mark.process.map(|ProcessId(id)| id),
     })
 }

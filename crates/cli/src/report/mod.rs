@@ -70,6 +70,8 @@ struct Report<'a> {
     memory: Footprint,
     activity: Activity,
     histogram: Histogram,
+    /// Each with the live heap at it.
+    marks: Vec<(&'a heaplapse_analysis::Mark, u64)>,
     holders: Holders,
     lifetimes: Option<Lifetimes>,
     io_sites: Option<Vec<IoSite>>,
@@ -111,6 +113,7 @@ impl<'a> Report<'a> {
             memory,
             activity,
             histogram,
+            marks: recording.heap_at_marks(scope)?,
             holders: recording.holders(scope)?,
             lifetimes: recording.lifetimes(scope)?,
             io_sites: recording.io_sites(scope)?,

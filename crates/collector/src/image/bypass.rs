@@ -22,6 +22,8 @@ pub(super) struct Seen<'a> {
     pub(super) flags: u64,
     pub(super) heap_peak: u64,
     pub(super) mapped_peak: u64,
+    /// At the end.
+    pub(super) mapped: u64,
     pub(super) max_rss: Option<u64>,
     /// With its key.
     pub(super) program: Option<(u64, &'a File)>,
@@ -88,7 +90,10 @@ impl Seen<'_> {
 
     /// An allocator that calls `malloc` is seen, so the program is searched only if it mapped more.
     fn linked_in(&self, has_own_malloc: bool, context: &mut Context) -> Option<&'static str> {
-        let (key, file) = self.program?;
+        // What an allocator maps before its first block is announced, or for its own tables, proves nothing.
+        let (key, file) = self.program.filter(|_| {
+            self.flags & flag::POOLS == 0 || self.mapped > self.heap_peak.max(IDLE_ALLOCATOR_MAPPINGS)
+        })?;
         let allocators = &mut context.probes.allocators;
         if (has_own_malloc || self.mapped_peak > self.heap_peak || !context.options.measured.mappings)
             && let Some(name) = allocators.traced_in(key, file)

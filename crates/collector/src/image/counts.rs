@@ -2,6 +2,7 @@
 
 use heaplapse_format::{Exit, ProcessRow};
 use heaplapse_shm::counters::ThreadCounters;
+use heaplapse_shm::marks::Fate;
 use heaplapse_shm::note::Note;
 use heaplapse_shm::slot::Slot;
 use heaplapse_shm::view::Corrupt;
@@ -107,6 +108,12 @@ impl Counts {
             | Note::UnfinishedWait { .. } => self.threads.queue(note),
             Note::FileEndpoint { .. } | Note::SocketEndpoint { .. } => {
                 self.descriptors.define(note, identity.pid, context)
+            }
+            Note::Mark { at_ns, name } => {
+                if context.sink.admit_mark(name, false) == Fate::Kept {
+                    context.sink.list_mark(name, Some(identity.id), at_ns);
+                }
+                Ok(())
             }
             Note::ChildExit { .. } if identity.is_apart() => Ok(()),
             Note::ChildExit { pid, status, cpu_ns } => {

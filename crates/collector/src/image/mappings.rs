@@ -1,6 +1,6 @@
 //! A process's anonymous mappings: whose pages each map and unmap hits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -68,7 +68,17 @@ impl Mappings {
     ) -> u64 {
         changes.sort_unstable_by_key(|(_, _, change)| change.sequence);
         let (mut rows, mut highest, old_peak) = (Rows::default(), self.live, self.peak);
-        for (thread, stack, Mapping { sequence, start, length, moved_from, moved_at, .. }) in changes {
+        forget_maps_of_pools(&mut changes);
+        for (thread, stack, change) in changes {
+            let Mapping { sequence, start, length, moved_from, moved_at, .. } = change;
+            if change.is_pool() {
+                if let Some((&first, &(end, _))) =
+                    self.pieces.range(..=start).next_back().filter(|(_, (end, _))| start < *end)
+                {
+                    self.remove(first, end, sequence, &mut rows);
+                }
+                continue;
+            }
             let Some(end) = start.checked_add(length).filter(|&end| end < 1 << 57) else { continue };
             if stack.is_none()
                 && moved_from != 0
@@ -127,6 +137,26 @@ impl Mappings {
     }
 }
 
+/// A mapping that turns out to hold a pool counts no longer. If it is among the same changes, which are in order, it
+/// need never count at all.
+fn forget_maps_of_pools(changes: &mut [(ThreadId, Option<StackId>, Mapping)]) {
+    let mut later_pools = BTreeSet::new();
+    for (_, stack, change) in changes.iter_mut().rev() {
+        if change.is_pool() {
+            later_pools.insert(change.start);
+        }
+        while let Some(&page) =
+            later_pools.range(change.start..change.start.saturating_add(change.length)).next()
+        {
+            later_pools.remove(&page);
+            // Without a stack it is an unmap, of whatever it replaced. The halves of a move must stay a pair.
+            if change.moved_from == 0 {
+                *stack = None;
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -172,6 +202,24 @@ mod tests {
         mappings.add(changes, &mut Vec::new());
         mappings.add(vec![half(change(500, Some(1), 4 * PAGE, 2 * PAGE))], &mut Vec::new());
         assert_eq!((mappings.live, mappings.moving.len()), (2 * PAGE, 0));
+    }
+
+    #[test]
+    fn a_pool_takes_its_whole_mapping_away_and_no_other() {
+        let pool = |sequence, page| (ThreadId(0), None, Mapping::pool_at(sequence, page * PAGE));
+        let (mut mappings, mut rows) = (Mappings::default(), Vec::new());
+        let changes = vec![
+            change(1, Some(1), PAGE, PAGE),
+            change(2, None, PAGE, PAGE),
+            change(3, Some(2), PAGE, 4 * PAGE),
+            change(4, Some(3), 5 * PAGE, 2 * PAGE),
+            pool(5, 1),
+        ];
+        assert_eq!((mappings.add(changes, &mut rows), rows.len()), (2 * PAGE, 2));
+        mappings.add(vec![pool(6, 7)], &mut rows);
+        assert_eq!(mappings.live, 2 * PAGE);
+        mappings.add(vec![pool(7, 6)], &mut rows);
+        assert_eq!(mappings.live, 0);
     }
 
     #[test]

@@ -345,6 +345,7 @@ impl Image {
             flags: self.flags_seen,
             heap_peak: self.counts.heap.peak,
             mapped_peak: self.counts.mappings.peak,
+            mapped: self.counts.mappings.live,
             max_rss: self.vitals.max_rss_bytes,
             program: self.program.as_ref().map(|(key, file)| (*key, &**file)),
             stripped: &self.stripped,

@@ -160,6 +160,7 @@ impl Inbox {
             collector_uid: rustix::process::geteuid().as_raw(),
             max_stacks: options.max_stacks,
             python_depth: options.python_depth,
+            interval_ns: options.interval.as_nanos() as u64,
             socket_name: &self.name,
             socket_path: self.path.as_deref().unwrap_or_default(),
         };

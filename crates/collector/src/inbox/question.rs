@@ -3,7 +3,8 @@
 use std::os::fd::OwnedFd;
 
 use heaplapse_shm::note::{HEARD, Note};
-use rustix::net::{SendFlags, Shutdown};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, Shutdown};
 
 use crate::ids::Pid;
 use crate::probes::files::OpenFiles;
@@ -38,6 +39,13 @@ impl Reply {
         }
         reply.put(&HEARD.to_le_bytes());
         reply
+    }
+
+    /// Whether the thread still waits. It closes the connection when its patience ends.
+    pub(crate) fn is_awaited(&self) -> bool {
+        let peek =
+            |socket| rustix::net::recv(socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT).err();
+        self.socket.as_ref().and_then(peek) == Some(Errno::AGAIN)
     }
 
     /// Only the first answer is read.

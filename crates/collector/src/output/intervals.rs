@@ -100,13 +100,21 @@ impl Intervals {
     /// A time that the recorder took, which is 0 or nonsense inside some sandboxes. One that lies well
     /// after the interval moves the interval there.
     pub(crate) fn time_of(&mut self, monotonic_ns: u64) -> u64 {
-        let now_ns = self.clock.now_ns();
-        let time_ns =
-            monotonic_ns.checked_sub(self.clock.start_ns).map_or(now_ns, |time_ns| time_ns.min(now_ns));
+        let time_ns = self.true_time_of(monotonic_ns);
         if time_ns > self.end_ns() + LATE_NS {
             self.rows.index = self.rows.index.max((time_ns - 1) / self.length_ns);
         }
         time_ns.min(self.end_ns())
+    }
+
+    /// The same, whichever interval it lies in.
+    pub(crate) fn true_time_of(&self, monotonic_ns: u64) -> u64 {
+        let now_ns = self.clock.now_ns();
+        monotonic_ns.checked_sub(self.clock.start_ns).map_or(now_ns, |time_ns| time_ns.min(now_ns))
+    }
+
+    pub(crate) fn length_ns(&self) -> u64 {
+        self.length_ns
     }
 
     /// After a stop of the collector, what happened meanwhile goes into the last interval missed.

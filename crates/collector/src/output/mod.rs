@@ -5,11 +5,14 @@ pub(crate) mod catalog;
 pub(crate) mod endpoints;
 pub(crate) mod generated;
 pub(crate) mod intervals;
+pub(crate) mod marks;
 pub(crate) mod python;
 pub(crate) mod records;
 pub(crate) mod stacks;
 pub(crate) mod symbolize;
 mod writer;
+
+use heaplapse_shm::marks::Pace;
 
 use self::catalog::Catalog;
 use self::endpoints::Endpoints;
@@ -25,6 +28,7 @@ pub(crate) struct Sink {
     pub(crate) intervals: Intervals,
     pub(crate) catalog: Catalog,
     pub(crate) endpoints: Endpoints,
+    mark_pace: Box<Pace>,
 }
 
 impl Sink {
@@ -35,6 +39,7 @@ impl Sink {
             intervals: Intervals::new(clock, options.interval),
             catalog: Catalog::new(Symbolizer::spawn(options.debug_dirs.clone())),
             endpoints: Endpoints::default(),
+            mark_pace: Box::default(),
         }
     }
 

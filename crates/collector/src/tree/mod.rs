@@ -98,6 +98,12 @@ impl Tree {
         recorded.map(|image| image.identity.pid).filter(|pid| pid.real().is_some())
     }
 
+    /// The image that has a pid, or that had it last.
+    pub(crate) fn id_of(&self, pid: Pid) -> Option<ProcessId> {
+        let living = self.images.get(&pid).map(|image| &image.identity);
+        Some(living.or_else(|| self.ended.iter().rfind(|ended| ended.pid == pid))?.id)
+    }
+
     /// Readable when there is something for [`Self::take_deaths`].
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.deaths.descriptor()

@@ -121,14 +121,16 @@ pub(super) fn taken_over(module: &Module, symbol: u32, bound: usize) -> Option<u
     (value != original_value(export)).then(|| allocator.bias.wrapping_add(value))
 }
 
-/// Takes back each export that has nothing to pass its calls on to, such as `operator new` in a C program,
+/// Takes back each hook that has nothing to pass its calls on to, such as `operator new` in a C program,
 /// so that a plugin binds as it would alone. Most programs open none, and never pay for this.
 pub(super) fn withdraw_unbacked_hooks() -> Option<()> {
     static DONE: AtomicBool = AtomicBool::new(false);
     let modules = startup::get().filter(|_| !DONE.swap(true, Relaxed))?;
     let own = &modules.recorder().symbols;
     modules.recorder().while_writable(own.table(), || {
-        for index in own.exports().filter(|&index| modules.next_module(own.name_of(index)).is_none()) {
+        let is_unbacked =
+            |name: &[u8]| !name.starts_with(b"heaplapse_") && modules.next_module(name).is_none();
+        for index in own.exports().filter(|&index| is_unbacked(own.name_of(index))) {
             // SAFETY: the table is writable meanwhile. The loader passes over a symbol without a value.
             unsafe { (*own.symbol(index)).value = 0 };
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use heaplapse_analysis::units::{count, counted, exact, size, time};
+use heaplapse_analysis::units::{count, counted, exact, signed_size, size, time};
 use heaplapse_analysis::{Frame, Group, Metric, Unit, Usage, text};
 use heaplapse_format::{Mode, StackId};
 
@@ -23,6 +23,11 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let how = if report.scope.has_true_peaks() { "" } else { ", taken at intervals' ends" };
     writeln!(out, "  peak         {} at {}{how}", size(totals.peak_bytes), time(peak_ns))?;
     writeln!(out, "  {:<12} {}", left_name(report), size(totals.leaked_bytes))?;
+    // From the run's start, the change is just what is live.
+    let starts_late = report.recording.span_ns(report.scope).start > 0;
+    if starts_late {
+        writeln!(out, "  change       {}", signed_size(report.heap.total_change_bytes()))?;
+    }
     if report.recording.has_scans() {
         writeln!(out, "  lost         {}", held::total(&report.heap))?;
     }
@@ -53,6 +58,9 @@ pub(super) fn heap(report: &Report, out: &mut impl Write) -> io::Result<()> {
     ];
     if report.heap.losses.are_measured() {
         columns.insert(2, (Metric::LostBytes, "LOST"));
+    }
+    if starts_late {
+        columns.insert(0, (Metric::ChangeBytes, "CHANGE"));
     }
     sites(report, out, &report.heap, &columns)
 }
@@ -105,6 +113,7 @@ fn sites(report: &Report, out: &mut impl Write, usage: &Usage, usual: &[(Metric,
         let name = site_name(report, group.frame) + &report.recording.allocator_label(&group.stacks);
         let figures = usage.group_figures(group);
         let cells = columns.iter().map(|&(metric, _)| match metric.amount(&figures) {
+            Some(bytes) if metric == Metric::ChangeBytes => signed_size(bytes as i64),
             Some(0..) if metric.unit() == Unit::Count => count(metric.weight(&figures)),
             _ => shown_value(metric, &figures),
         });

@@ -4,6 +4,7 @@ mod activity;
 mod functions;
 mod io_sites;
 mod lifetimes;
+mod marks;
 mod memory;
 mod parts;
 mod workers;
@@ -35,6 +36,7 @@ pub(super) fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         functions::write(report, found, &mut out)?;
     } else if has_sections {
         workers::write(report, &mut out)?;
+        marks::write(report, &mut out)?;
         memory::heap(report, &mut out)?;
         memory::sizes(report, &mut out)?;
         lifetimes::write(report, &mut out)?;

@@ -193,7 +193,8 @@ fn search(address: usize, size: usize, page: usize) -> Search {
     let may_be_tail = address % FLAT_BYTES + size <= FLAT_BYTES / 4;
     let nearest = match LOCAL.shadow.last_in(page..address + 1) {
         Some(block) if may_be_tail && block.doubt > 0 && address < block.start + FLAT_BYTES => {
-            LOCAL.shadow.last_in(page..block.start)
+            let earlier = LOCAL.shadow.last_in(page..block.start).or_else(|| last_before(page));
+            earlier.filter(|it| address < it.start + it.doubt + it.found.block.size).or(Some(block))
         }
         nearest => nearest,
     };

@@ -9,6 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use heaplapse_shm::layout::flag;
 use heaplapse_shm::layout::tables::Tables;
 
 use self::backing::{Backing, PAGE_BYTES, Settled};
@@ -17,7 +18,7 @@ use super::shadow::{Block, Held, Paged, Taken};
 use crate::arch::{ADDRESS_BITS, Caller, PAGE};
 use crate::journal::Journal;
 use crate::lane::{self, Entered, Work};
-use crate::process::LOCAL;
+use crate::process::{self, LOCAL};
 
 const END_OF_MEMORY: usize = 1 << ADDRESS_BITS;
 
@@ -38,6 +39,13 @@ impl Pools {
             is_careless: AtomicBool::new(false),
             blocks: Paged::new(),
             settled: Settled::new(),
+        }
+    }
+
+    /// Every free reads the line, so it is written only once.
+    fn note_wrong_call(&self) {
+        if !self.is_careless.load(Relaxed) {
+            self.is_careless.store(true, Relaxed);
         }
     }
 
@@ -83,9 +91,12 @@ fn allocated_slowly(address: usize, size: usize, pc: usize, sp: usize, bp: usize
     let vacancy = pools.blocks.vacancy_quickly(address, size).or_else(|| {
         let backing =
             backing::settle(address, size, heap, journal).filter(|&found| found != Backing::IsTheBlock)?;
-        set(&pools.is_used);
+        if !pools.is_used.load(Relaxed) {
+            pools.is_used.store(true, Relaxed);
+            process::raise(flag::POOLS);
+        }
         let (vacancy, is_new_sheet) = pools.blocks.vacate(address, size, &mut |start, held| {
-            set(&pools.is_careless);
+            pools.note_wrong_call();
             count_free(start, &held, heap, journal);
         })?;
         if is_new_sheet || backing == Backing::IsNewlySettled {
@@ -96,13 +107,6 @@ fn allocated_slowly(address: usize, size: usize, pc: usize, sp: usize, bp: usize
     let site = stacks.site(caller, journal)?;
     heap.allocated_by(site, address, size, journal, |block| Some(vacancy.fill(block)));
     Some(())
-}
-
-/// Every call reads the line, so it is written only once.
-fn set(flag: &AtomicBool) {
-    if !flag.load(Relaxed) {
-        flag.store(true, Relaxed);
-    }
 }
 
 /// Counts the free of a block, if it was counted.
@@ -132,7 +136,7 @@ fn freed_slowly(address: usize) {
                 held.remove()
             }
             Some(held) => count_free(address, &held, heap, journal),
-            None => set(&pools.is_careless),
+            None => pools.note_wrong_call(),
         }
     }
 }
