@@ -4,7 +4,7 @@ use heaplapse_format::StackId;
 use rustc_hash::FxHashSet;
 
 use super::evidence::{Evidence, Gain, blocks_left};
-use super::subject::Subject;
+use super::subject::{Subject, is_one_line};
 use super::{Finding, Kind, MOST_OF_A_KIND};
 use crate::{Frame, units};
 
@@ -101,11 +101,6 @@ impl<'a> Line<'a> {
             Evidence { left, .. } => left.unwrap_or_default().leaked_bytes,
         }
     }
-}
-
-fn is_one_line<'a>(a: Option<Frame<'a>>, b: Option<Frame<'a>>) -> bool {
-    let name = |frame: Frame<'a>| (frame.name(), frame.file, frame.line);
-    a.map(name) == b.map(name)
 }
 
 fn is_near(a: Option<Frame>, b: Option<Frame>) -> bool {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::evidence::{Evidence, blocks_left};
 use super::origin::{Origin, Purpose};
-use super::subject::{Subject, sum_of};
+use super::subject::{Subject, is_one_line, sum_of};
 use super::{Finding, KIB, Kind, MIB, harmless, largest_lines};
 use crate::{Counters, Group, Memory, Metric, Result, Site, Usage};
 
@@ -48,6 +48,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     let origin = |group: &Group| origins[&group.stacks[0]];
     let tidy = groups.iter().filter(|group| origin(group).is_users()).count() <= MOST_LINES_IF_TIDY;
     let all_at_peak = usage.sites.iter().fold(0u64, |sum, site| sum.saturating_add(site.counters.peak_bytes));
+    let whole_lines = subject.group(&usage.sites);
     let mut leaks = Vec::new();
     for group in groups {
         let is_leak = match origin(&group) {
@@ -59,7 +60,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
             _ => {
                 stands_out(&group.counters, &usage, all_at_peak)
                     // The line of a program's own allocation wrapper has nearly all that is left, and all else too.
-                    && group.counters.leaked_bytes >= whole_line(subject, &usage.sites, &group).peak_bytes / 4
+                    && group.counters.leaked_bytes >= whole_line(&whole_lines, &group).peak_bytes / 4
                     && !harmless::is_installed_job(subject, &group.stacks, group.counters.leaked_bytes)?
             }
         };
@@ -70,7 +71,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     let set_up = harmless::set_up_by_server(subject, &leaks)?;
     leaks.retain(|group| !set_up.contains(&group.stacks[0]));
     let groups = largest_lines(leaks, |group| group.counters.leaked_bytes);
-    groups.iter().map(|group| describe(subject, &usage, group)).collect()
+    groups.iter().map(|group| describe(subject, &usage, group, whole_line(&whole_lines, group))).collect()
 }
 
 fn exceeds(counters: &Counters, bytes: u64, blocks: u64) -> bool {
@@ -146,26 +147,23 @@ fn stands_out(group: &Counters, usage: &Usage, all_at_peak: u64) -> bool {
         && others_left <= others_at_peak / 4 * 3
 }
 
-fn whole_line(subject: &Subject, sites: &[Site], part: &Group) -> Counters {
-    subject.line_of(part.stacks[0], sites).map_or(part.counters, |line| line.counters)
+fn whole_line(lines: &[Group], part: &Group) -> Counters {
+    lines.iter().find(|line| is_one_line(line.frame, part.frame)).map_or(part.counters, |line| line.counters)
 }
 
-fn describe(subject: &Subject, usage: &Usage, group: &Group) -> Result<Finding> {
+/// `line` has the counters of all the stacks that end where the group's do.
+fn describe(subject: &Subject, usage: &Usage, group: &Group, line: Counters) -> Result<Finding> {
     let culprit = subject.culprit(usage, &group.stacks, |counters| counters.leaked_bytes)?;
-    let count = |sites: &[Site]| {
-        let (left, line) = (sum_of(sites, &group.stacks), whole_line(subject, sites, group));
-        // As in the table of sites, the blocks of the line's stacks that left nothing count too.
-        Counters {
-            allocations: line.allocations,
-            frees: line.allocations.saturating_sub(blocks_left(&left)),
-            ..left
-        }
-    };
-    let left = match culprit {
+    let (mut left, line) = match culprit {
         // The others may have made blocks at this line too, and freed them.
-        Some(culprit) if culprit.has_all => subject.with_sites_of(culprit.id, count)?,
-        _ => count(&usage.sites),
+        Some(culprit) if culprit.has_all => subject.with_sites_of(culprit.id, |sites| {
+            (sum_of(sites, &group.stacks), whole_line(&subject.group(sites), group))
+        })?,
+        _ => (group.counters, line),
     };
+    // As in the table of sites, the blocks of the line's stacks that left nothing count too.
+    left.frees = line.allocations.saturating_sub(blocks_left(&left));
+    left.allocations = line.allocations;
     let evidence = Evidence { left: Some(left), ..Evidence::of(group.stacks.clone(), culprit) };
     Ok(Finding { metric: Metric::LeakedBytes, ..evidence.into_finding(subject, Kind::Leak) })
 }

@@ -10,7 +10,7 @@ use crate::{Counters, Metric, Result, Site};
 pub(super) fn add_stacks(subject: &Subject, finding: &mut Finding) -> Result<()> {
     let (Some(site), []) = (finding.site, &finding.stacks[..]) else { return Ok(()) };
     let line_in = |sites: &[Site]| {
-        let line = subject.line_of(site, sites)?;
+        let line = subject.group(sites).into_iter().find(|line| line.stacks.contains(&site))?;
         // A line's stacks are in the order of the sites.
         let mut stacks = line.stacks.iter().peekable();
         let own = sites.iter().filter(|site| stacks.next_if_eq(&&site.stack).is_some());

@@ -210,11 +210,6 @@ impl<'a> Subject<'a> {
         groups
     }
 
-    /// Those of `sites` that are named after the same line as `stack`, which is one of them.
-    pub(super) fn line_of(&self, stack: StackId, sites: &[Site]) -> Option<Group<'a>> {
-        self.group(sites).into_iter().find(|line| line.stacks.contains(&stack))
-    }
-
     pub(super) fn unsuppressed(&self, mut sites: Vec<Site>) -> Vec<Site> {
         let mut is_suppressed = self.suppressions.matcher(self.recording);
         sites.retain(|site| !is_suppressed(site.stack));
@@ -324,4 +319,9 @@ pub(super) fn frame_name(frame: &Frame) -> String {
         place if place.is_empty() => name.into_owned(),
         place => format!("{name} ({place})"),
     }
+}
+
+pub(super) fn is_one_line<'a>(a: Option<Frame<'a>>, b: Option<Frame<'a>>) -> bool {
+    let name = |frame: Frame<'a>| (frame.line, frame.file, frame.name());
+    a.map(name) == b.map(name)
 }

@@ -14,9 +14,10 @@ use crate::failure::say;
 const MAX_FINDINGS: usize = 3;
 const MAX_WARNINGS: usize = 5;
 
-/// The findings of a smaller file take a few milliseconds, and are always waited for.
-const SMALL_BYTES: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_millis(100);
+/// The findings of a recording with no more bytes and sites than these take a few milliseconds.
+const SMALL: (u64, usize) = (64 << 10, 2_000);
+/// Others are waited for a hundredth of the run's time, within these bounds.
+const PATIENCE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(500));
 
 fn size_of_file(path: &Path) -> Option<u64> {
     path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())
@@ -37,7 +38,7 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
     let totals = totals(&recording, &usage, folding);
     let file = text::command_line(&[path.display().to_string()]);
 
-    match findings(&recording, folding, size) {
+    match findings(&recording, folding, size <= SMALL.0 && usage.sites.len() <= SMALL.1) {
         Some(findings) => {
             for finding in findings.iter().take(MAX_FINDINGS) {
                 say(&format!("{}: {}", finding.kind.name(), finding.message));
@@ -63,18 +64,19 @@ fn say_rest(count: usize, one: &str, many: &str) {
 }
 
 /// `None` if they would keep the user waiting. The search then ends with the process.
-fn findings(recording: &Arc<Recording>, folding: &Folding, file_bytes: u64) -> Option<Vec<Finding>> {
+fn findings(recording: &Arc<Recording>, folding: &Folding, is_small: bool) -> Option<Vec<Finding>> {
+    let patience = Duration::from_nanos(recording.duration_ns() / 100).clamp(PATIENCE.0, PATIENCE.1);
     let (recording, folding) = (Arc::clone(recording), folding.clone());
     let find = move || {
         let found = recording.findings(&Scope::default(), &folding, &Suppressions::default());
         found.ok().map(|findings| by_cause(&findings))
     };
-    if file_bytes <= SMALL_BYTES {
+    if is_small {
         return find();
     }
     let (done, found) = mpsc::channel();
     thread::Builder::new().spawn(move || done.send(find()).is_ok()).ok()?;
-    found.recv_timeout(PATIENCE).ok()?
+    found.recv_timeout(patience).ok()?
 }
 
 /// Only where the heap's peak would give a wrong idea of it.

@@ -5,6 +5,7 @@ use heaplapse_format::Mode;
 use heaplapse_text::units;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
+use rustc_hash::FxHashSet;
 
 use super::{amount, explain, signed, site_line};
 use crate::data::metrics::{self, Remains};
@@ -45,8 +46,8 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
         return explain(canvas, area, "Nothing was allocated or held in this scope.");
     }
     let notes = data.notes(state).unwrap_or_default();
-    let flagged: Vec<_> =
-        notes.iter().filter_map(|note| table.row_of(note.finding.as_ref()?.site?)).collect();
+    let stacks = notes.iter().flat_map(|note| &note.finding).flat_map(|finding| &finding.stacks);
+    let flagged: FxHashSet<_> = stacks.filter_map(|stack| table.row_of(*stack)).collect();
     let (order, whole) = (state.sites.order, state.whole_names);
     state.sites.list.index = table.selected_row(state);
 
