@@ -12,11 +12,12 @@ use crate::journal::{Counters, Journal};
 
 /// A cell is *busy* after this many allocations, or frees, in one turn. Calls for any other read the clock.
 const BUSY_CALLS: u64 = 1024;
-/// Calls share a reading only after this many readings without a pause.
-const READINGS_BEFORE_SHARING: u32 = 4096;
+/// One more call may share a reading for each so many since the last pause, which bounds the share of calls
+/// that the next pause can hide among.
+const CALLS_FOR_EACH_SHARER: usize = 128;
 const PAUSE_NS: u64 = 8_000;
 /// Shared readings are kept about this far apart.
-const BETWEEN_READINGS_NS: core::ops::Range<u64> = 1_200..2_400;
+const BETWEEN_READINGS_NS: u64 = 2_000;
 const MOST_SHARERS: usize = 31;
 
 type Birth = &'static AtomicU64;
@@ -102,7 +103,7 @@ struct Clock {
     /// How many calls may share the reading, and how many have.
     most_sharers: usize,
     sharers: usize,
-    readings_since_pause: u32,
+    calls_since_pause: usize,
     /// The birth of each that was an allocation.
     births: [Option<Birth>; MOST_SHARERS + 1],
 }
@@ -137,15 +138,17 @@ impl Clock {
                     let _ = birth.compare_exchange(before_ns, now_ns, Relaxed, Relaxed);
                 }
             }
-            self.readings_since_pause = 0;
+            self.calls_since_pause = 0;
             self.most_sharers = 0;
-        } else if self.readings_since_pause < READINGS_BEFORE_SHARING {
-            self.readings_since_pause += 1;
-        } else if elapsed_ns >= BETWEEN_READINGS_NS.end {
-            self.most_sharers /= 2;
-        } else if elapsed_ns < BETWEEN_READINGS_NS.start && sharers == self.most_sharers {
-            self.most_sharers = (sharers * 2 + 1).min(MOST_SHARERS);
+            return;
         }
+        self.calls_since_pause += sharers + 1;
+        let calls_in_time = BETWEEN_READINGS_NS * (sharers as u64 + 1) / elapsed_ns.max(1);
+        self.most_sharers = (calls_in_time as usize)
+            .saturating_sub(1)
+            .min(self.calls_since_pause / CALLS_FOR_EACH_SHARER)
+            .min(2 * self.most_sharers + 1)
+            .min(MOST_SHARERS);
     }
 }
 
@@ -174,10 +177,10 @@ mod tests {
 
     #[test]
     fn only_dense_runs_of_busy_cells_share_readings_and_no_life_seems_longer_for_it() {
-        for (step_ns, most_readings) in [(20, 7_500), (150, 17_000)] {
+        for (step_ns, most_readings) in [(20, 3_700), (150, 8_100)] {
             let (readings, behind_ns, longest_ns) =
                 run(&mut Clock::default(), &mut 1, 100_000, step_ns, BUSY);
-            assert!(readings <= most_readings && behind_ns < 2_400, "{step_ns}: {readings}, {behind_ns}");
+            assert!(readings <= most_readings && behind_ns < 2_000, "{step_ns}: {readings}, {behind_ns}");
             assert_eq!(longest_ns, step_ns);
         }
         assert_eq!(run(&mut Clock::default(), &mut 1, 100_000, 20, BUSY_CALLS), (100_000, 0, 20));
@@ -194,6 +197,6 @@ mod tests {
         assert!(timing.try_allocated(&BIRTH, BUSY));
         run(&mut timing.clock, &mut true_ns, MOST_SHARERS as u32, 20, BUSY);
         assert!(timing.clock.age_ns(BIRTH.load(Relaxed)) < 1_000);
-        assert_eq!(run(&mut timing.clock, &mut true_ns, 4_000, 20, BUSY).0, 4_000);
+        assert_eq!(run(&mut timing.clock, &mut true_ns, 100, 20, BUSY).0, 100);
     }
 }
