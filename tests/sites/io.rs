@@ -72,3 +72,41 @@ fn python_lines_get_their_io() {
     assert_eq!((moved(&report, "log", "written"), moved(&report, "save", "written")), (60_000, 100_000));
     assert!(messages(&report, "small-io")[0].contains("log (job.py:4)"), "{}", report["findings"]);
 }
+
+#[test]
+fn diff_names_the_line_whose_io_changed_although_it_has_moved() {
+    let folder = folder_with("writers.cpp");
+    folder.sh(r#""$HEAPLAPSE" record -q -o old.lapse ./writers"#);
+    folder.compile("writers.cpp", &format!("\n\n{}", folder.read("writers.cpp").replace("20000;", "25000;")));
+    folder.sh(r#""$HEAPLAPSE" record -q -o new.lapse ./writers"#);
+    let diff =
+        Report::parse(&folder.heaplapse(&["diff", "old.lapse", "new.lapse", "--json"]).success().stdout);
+    let [site] = diff.rows("io_sites") else { panic!("{}", diff["io_sites"]) };
+    assert_eq!(
+        (&site["stack"][0]["function"], &site["stack"][0]["line"]),
+        (&"tiny_writes".into(), &20.into())
+    );
+    assert_eq!([&site["old"], &site["new"]].map(|side| number(side, "write_calls")), [20_000, 25_000]);
+
+    let gate = folder.heaplapse(&["diff", "old.lapse", "new.lapse", "--fail-on", "written>+1K"]);
+    let (rules, rest) = gate.stdout.split_once("TOTALS").unwrap();
+    assert!(gate.code == 1 && rules.contains("tiny_writes  writers.cpp:20"), "{gate:?}");
+    assert!(rest.lines().any(|line| line.contains("+5,000") && line.contains("tiny_writes")), "{rest}");
+}
+
+#[test]
+fn exports_weigh_stacks_by_their_io() {
+    let folder = folder_with("writers.cpp");
+    folder.record(&["./writers"]);
+    let export = |flags: &str| folder.sh(&format!(r#""$HEAPLAPSE" export {RECORDING} {flags}"#));
+    assert!(
+        export("--format folded --metric io_calls -o -")
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with(";tiny_writes 20000")
+    );
+    assert!(export("--format folded --metric written -o -").contains(";one_large_write 4194304\n"));
+    let profile = export("--format pprof --metric io_bytes -o - | gzip -d | tr -cd '[:print:]'");
+    assert!(profile.contains("io_calls") && profile.contains("on_a_socket") && !profile.contains("inuse"));
+}

@@ -29,7 +29,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// What folded weighs stacks by, and what pprof and html open on [default: peak_bytes; for pprof, leaked_bytes]
-    #[arg(long, value_name = "KEY", ignore_case = true, value_parser = metric::parser(&[Listing::Sites, Listing::Mappings]))]
+    #[arg(long, value_name = "KEY", ignore_case = true, value_parser = metric::parser(&[Listing::Sites, Listing::Mappings, Listing::Io]))]
     metric: Option<Metric>,
     /// The table that csv writes [default: sites]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = one_of(Table::ALL))]
@@ -128,6 +128,7 @@ impl Args {
             (Pprof | Html, Some(metric)) if metric.memory() == Some(Memory::Mapped) => {
                 "the metrics of mapped memory are only for --format folded"
             }
+            (Html, Some(metric)) if metric.is_of_io() => "the metrics of I/O are only for folded and pprof",
             (Html, Some(Metric::Frees)) => "the page does not show frees; --format folded does",
             (Sqlite, _) if self.is_for_stdout() => "a database cannot go to stdout; name a file with -o",
             (Pprof | Perfetto, _) if self.is_for_stdout() && io::stdout().is_terminal() => {

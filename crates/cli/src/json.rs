@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::{Figures, Frame, Io, Listing, Metric, Unit, text};
+use heaplapse_analysis::{Figures, Frame, Io, Listing, Metric, Traffic, Unit, text};
 use heaplapse_format::Exit;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -102,21 +102,25 @@ impl Serialize for CountersJson {
     }
 }
 
+#[derive(Serialize)]
+pub(crate) struct TrafficJson {
+    read: u64,
+    written: u64,
+    read_calls: u64,
+    write_calls: u64,
+}
+
+impl From<Traffic> for TrafficJson {
+    fn from(Traffic { read, written, read_calls, write_calls }: Traffic) -> Self {
+        Self { read, written, read_calls, write_calls }
+    }
+}
+
 pub(crate) struct IoJson(pub(crate) Io);
 
 impl Serialize for IoJson {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Traffic {
-            read: u64,
-            written: u64,
-            read_calls: u64,
-            write_calls: u64,
-        }
-        serializer.collect_map(Io::KINDS.map(|(kind, name)| {
-            let heaplapse_analysis::Traffic { read, written, read_calls, write_calls } = self.0.of(kind);
-            (name, Traffic { read, written, read_calls, write_calls })
-        }))
+        serializer.collect_map(Io::KINDS.map(|(kind, name)| (name, TrafficJson::from(self.0.of(kind)))))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::io::Write;
 
-use heaplapse_analysis::{CallTree, Memory, Metric, TreeDetail, text};
+use heaplapse_analysis::{CallTree, Figures, Memory, Metric, TreeDetail, text};
+use heaplapse_format::StackId;
 use rustc_hash::FxHashMap;
 
 use crate::{Error, Export, NO_STACK, Result};
@@ -14,23 +15,14 @@ impl Export<'_> {
     /// Returns whether there was any.
     pub fn folded_by(&self, metric: Metric, out: &mut dyn Write) -> Result<bool> {
         self.check_measured(metric)?;
-        let usage = match metric.memory().unwrap_or_default() {
-            Memory::Heap => self.seen_heap()?,
-            Memory::Mapped => &self.recording.usage(self.scope, Memory::Mapped)?,
-        };
-        if !usage.seen {
-            return Err(Error::NotSeen("mapped memory"));
-        }
         let mut tree = CallTree::new(self.recording, TreeDetail::Function);
         let mut weights: FxHashMap<(Option<usize>, Option<&str>), i128> = FxHashMap::default();
-        for site in &usage.sites {
-            let weight = metric.amount(&usage.site_figures(site)).unwrap_or(0);
+        self.each_stack(metric, |stack, figures| {
+            let weight = metric.amount(&figures).unwrap_or(0);
             if weight != 0 {
-                *weights
-                    .entry((tree.add(site.stack), self.recording.allocator_of(site.stack)))
-                    .or_default() += weight;
+                *weights.entry((tree.add(stack), self.recording.allocator_of(stack))).or_default() += weight;
             }
-        }
+        })?;
         let mut weights: Vec<_> = weights.into_iter().filter(|(_, weight)| *weight > 0).collect();
         weights.sort_unstable_by_key(|&(node, weight)| (Reverse(weight), node));
         let names: Vec<_> = tree.frames().iter().map(|frame| frame_name(&frame.name())).collect();
@@ -42,6 +34,23 @@ impl Export<'_> {
             writeln!(out, "{} {weight}", if path.is_empty() { NO_STACK.into() } else { path.join(";") })?;
         }
         Ok(!weights.is_empty())
+    }
+
+    /// Visits the sites that have `metric`.
+    fn each_stack(&self, metric: Metric, mut visit: impl FnMut(StackId, Figures)) -> Result<()> {
+        if metric.is_of_io() {
+            self.seen_io_sites()?.iter().for_each(|site| visit(site.stack, site.traffic.into()));
+            return Ok(());
+        }
+        let usage = match metric.memory().unwrap_or_default() {
+            Memory::Heap => self.seen_heap()?,
+            Memory::Mapped => &self.recording.usage(self.scope, Memory::Mapped)?,
+        };
+        if !usage.seen {
+            return Err(Error::NotSeen("mapped memory"));
+        }
+        usage.sites.iter().for_each(|site| visit(site.stack, usage.site_figures(site)));
+        Ok(())
     }
 
     /// Why [`Self::folded_by`] wrote nothing, although the scope matches something.

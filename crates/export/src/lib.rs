@@ -17,7 +17,9 @@ mod tables;
 use std::io;
 
 use heaplapse_analysis::findings::Finding;
-use heaplapse_analysis::{Activity, Folding, Memory, Recording, Scope, ThreadChoice, Usage, text, units};
+use heaplapse_analysis::{
+    Activity, Folding, IoSite, Memory, Recording, Scope, ThreadChoice, Usage, text, units,
+};
 use heaplapse_format::Module;
 
 pub use heaplapse_text::escape;
@@ -80,6 +82,10 @@ impl<'a> Export<'a> {
     fn check_measured(&self, metric: heaplapse_analysis::Metric) -> Result<()> {
         let is_unknown = metric.needs_scan() && self.heap.losses.total().is_none();
         if is_unknown { Err(Error::NotSeen("what every process lost (record --leaks)")) } else { Ok(()) }
+    }
+
+    fn seen_io_sites(&self) -> Result<Vec<IoSite>> {
+        self.recording.io_sites(self.scope)?.ok_or(Error::NotSeen("I/O by site"))
     }
 
     fn command(&self) -> String {

@@ -5,6 +5,7 @@ mod coverage;
 mod gate;
 mod groups;
 mod identity;
+mod io_sites;
 mod named;
 mod names;
 mod outline;
@@ -24,6 +25,7 @@ pub use blame::Blame;
 pub use coverage::{Coverage, Mismatch};
 pub use gate::Verdict;
 pub use groups::{CallerChange, SiteGroup};
+pub use io_sites::{IoLineChange, IoSiteChange};
 pub use named::{EndpointChange, TaskChange, TaskTotals};
 pub use rule::{Rule, RuleError};
 pub use sites::SiteChange;
@@ -101,6 +103,8 @@ pub struct Diff {
     /// `None` unless both recordings have I/O.
     pub io: Option<Sides<Io>>,
     pub endpoints: Vec<EndpointChange>,
+    /// `None` unless both recordings have stacks for their I/O, and Python's frames in both or neither.
+    pub io_sites: Option<Vec<IoSiteChange>>,
     pub processes: Vec<TaskChange>,
     pub threads: Vec<TaskChange>,
     /// Sentences on what could not be compared, safe to show.
@@ -255,6 +259,9 @@ impl Diff {
         } else if lacks_python {
             first_notes.push("The sites under Python are not compared.".to_owned());
         }
+        let io_sites =
+            Sides { old: recordings.old.io_sites(scopes.old)?, new: recordings.new.io_sites(scopes.new)? };
+        let io_sites = if frames_differ { None } else { io_sites.known() };
         let tasks = |tasks| if mismatch.is_empty() { tasks } else { named::without_heap(tasks) };
         Ok(Self {
             totals: if mismatch.is_empty() { totals } else { Sides::default() },
@@ -267,6 +274,7 @@ impl Diff {
             memory: runs.map(|run| run.memory),
             io,
             endpoints: io.map(|_| named::endpoints(runs)).unwrap_or_default(),
+            io_sites: io_sites.map(|sites| io_sites::compare(recordings, sites)),
             processes: tasks(named::processes(runs)),
             threads: tasks(named::threads(runs)),
             notes: [first_notes, notes(runs)].concat(),

@@ -20,7 +20,7 @@ pub struct Scope {
     pub processes: Option<Vec<ProcessId>>,
     /// Blocks go by the thread that allocated them.
     pub thread: Option<ThreadChoice>,
-    /// Keeps the stacks in which a function, source file or module matches. I/O and vitals have no stacks.
+    /// Keeps the stacks in which a function, source file or module matches. Totals of I/O and vitals stay whole.
     pub filter: Option<Regex>,
     pub host: Option<String>,
     /// Keeps the processes that have all of these.

@@ -1,6 +1,6 @@
 //! The numbers that metrics are read from.
 
-use crate::{Counters, Io, Lost};
+use crate::{Counters, Io, Lost, Traffic};
 
 /// What is known of one thing: a run, a scope, a worker, a process or a site. Ask a [`Metric`](crate::Metric)
 /// for its value here. The default knows nothing.
@@ -16,6 +16,7 @@ pub struct Figures {
     pub(crate) max_memory_bytes: Option<u64>,
     pub(crate) read: Option<u64>,
     pub(crate) written: Option<u64>,
+    pub(crate) io_calls: Option<u64>,
     pub(crate) cpu_ns: Option<u64>,
     pub(crate) duration_ns: Option<u64>,
     pub(crate) queue_wait_ns: Option<u64>,
@@ -39,12 +40,22 @@ impl Figures {
     }
 
     pub(crate) fn with_io(self, io: Option<Io>) -> Self {
-        let traffic = io.map(|io| io.total());
+        self.with_traffic(io.map(|io| io.total()))
+    }
+
+    fn with_traffic(self, traffic: Option<Traffic>) -> Self {
         Self {
             read: traffic.map(|traffic| traffic.read),
             written: traffic.map(|traffic| traffic.written),
+            io_calls: traffic.map(|traffic| traffic.calls()),
             ..self
         }
+    }
+}
+
+impl From<Traffic> for Figures {
+    fn from(traffic: Traffic) -> Self {
+        Self::default().with_traffic(Some(traffic))
     }
 }
 

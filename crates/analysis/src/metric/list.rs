@@ -2,7 +2,7 @@
 
 use Metric::{CpuS, DurationS, LaunchDelayS, QueueWaitS};
 
-use super::Listing::{Diff, Mappings, Sites, Stats, Workers};
+use super::Listing::{Diff, Io, Mappings, Sites, Stats, Workers};
 use super::{About, Source, Unit};
 use crate::Memory::{Heap, Mapped};
 
@@ -126,7 +126,7 @@ metrics! {
         title: "Read",
         heading: "Read",
         phrase: "bytes read",
-        listings: &[Diff, Stats, Workers],
+        listings: &[Diff, Stats, Workers, Io],
         source: field!(read),
         ..BYTES
     }
@@ -135,7 +135,7 @@ metrics! {
         title: "Written",
         heading: "Written",
         phrase: "bytes written",
-        listings: &[Diff, Stats, Workers],
+        listings: &[Diff, Stats, Workers, Io],
         source: field!(written),
         ..BYTES
     }
@@ -274,6 +274,25 @@ metrics! {
         listings: &[Sites, Diff],
         resolution: 1.0,
         source: Source::Amount(|figures| figures.lost.map(|lost| lost.blocks.into())),
+        ..CALLS
+    }
+    IoBytes {
+        key: "io_bytes",
+        aliases: &["io"],
+        title: "Bytes read and written",
+        heading: "I/O",
+        phrase: "read and written",
+        listings: &[Io],
+        source: Source::Amount(|figures| Some(i128::from(figures.read?) + i128::from(figures.written?))),
+        ..BYTES
+    }
+    IoCalls {
+        key: "io_calls",
+        title: "Reads and writes",
+        heading: "Calls",
+        phrase: "I/O calls",
+        listings: &[Io],
+        source: field!(io_calls),
         ..CALLS
     }
 }

@@ -34,6 +34,8 @@ pub enum Listing {
     Diff,
     Stats,
     Workers,
+    /// What each site of I/O has, for `export --metric`.
+    Io,
 }
 
 /// A metric's row in the list.
@@ -133,6 +135,11 @@ impl Metric {
     /// Whether only `record --leaks` measures it.
     pub fn needs_scan(self) -> bool {
         matches!(self, Self::LostBytes | Self::LostBlocks)
+    }
+
+    /// Whether the stacks that have it are those of [`Recording::io_sites`](crate::Recording::io_sites).
+    pub fn is_of_io(self) -> bool {
+        self.about().listings.contains(&Listing::Io)
     }
 
     /// A smaller difference between two runs' values is within the measurement's own noise.

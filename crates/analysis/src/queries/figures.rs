@@ -91,6 +91,7 @@ impl From<&Summary> for Figures {
             max_memory_bytes: None,
             read: summary.read,
             written: summary.written,
+            io_calls: None,
             cpu_ns: summary.cpu_ns,
             duration_ns: Some(summary.duration_ns),
             queue_wait_ns: waited_ns(Metric::QueueWaitS),

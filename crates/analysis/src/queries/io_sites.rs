@@ -48,6 +48,14 @@ fn add_up(parts: impl Iterator<Item = EndpointActivity>) -> (Traffic, Vec<Endpoi
     (total, endpoints)
 }
 
+impl IoSite {
+    /// Its part on one file or peer, if it has any.
+    pub fn on(&self, endpoint: EndpointId) -> Option<Self> {
+        let used = *self.endpoints.iter().find(|used| used.id == endpoint)?;
+        Some(Self { stack: self.stack, traffic: used.traffic, endpoints: vec![used] })
+    }
+}
+
 impl Recording {
     /// Why [`Self::io_sites`] has no answer, if it has none.
     pub fn why_no_io_sites(&self) -> Option<&'static str> {

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use heaplapse_analysis::diff::{Sides, SiteChange, SiteGroup, TaskChange};
+use heaplapse_analysis::diff::{IoSiteChange, Sides, SiteChange, SiteGroup, TaskChange};
 use heaplapse_analysis::{Io, Listing, Metric};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Comparison;
-use crate::json::{CountersJson, FrameJson, IoJson, Object};
+use crate::json::{CountersJson, FrameJson, IoJson, Object, TrafficJson};
 use crate::report::parts::PartsJson;
 
 #[derive(Serialize)]
@@ -23,10 +23,10 @@ fn both<T, U>(sides: Sides<T>, convert: impl FnMut(T) -> U) -> Both<U> {
 }
 
 #[derive(Serialize)]
-struct SiteJson<'a> {
+struct SiteJson<'a, T> {
     stack: Vec<FrameJson<'a>>,
     #[serde(flatten)]
-    counters: Both<CountersJson>,
+    counters: Both<T>,
 }
 
 #[derive(Serialize)]
@@ -77,21 +77,29 @@ pub(super) fn write<'a>(comparison: &'a Comparison, out: impl Write) -> io::Resu
     });
     object.list("histogram", sizes)?;
     let endpoints = diff.endpoints.iter().filter(|endpoint| endpoint.traffic.differ()).map(|endpoint| {
-        let traffic = both(endpoint.traffic, |traffic| {
-            json!({
-                "read": traffic.read,
-                "written": traffic.written,
-                "read_calls": traffic.read_calls,
-                "write_calls": traffic.write_calls,
-            })
-        });
+        let traffic = both(endpoint.traffic, TrafficJson::from);
         json!({"kind": Io::name_of(endpoint.kind), "name": endpoint.name, "old": traffic.old, "new": traffic.new})
     });
     object.list("endpoints", endpoints.take(top))?;
+    match &diff.io_sites {
+        Some(sites) => {
+            let changed = sites.iter().filter(|site| site.traffic.differ()).take(top);
+            object.list("io_sites", changed.map(|site| io_site(comparison, site)))?;
+        }
+        None => object.field("io_sites", Value::Null)?,
+    }
     object.list("processes", diff.processes.iter().take(top).map(task))?;
     object.list("threads", diff.threads.iter().take(top).map(task))?;
     object.list("broken", comparison.broken().map(ToString::to_string))?;
     object.finish()
+}
+
+fn io_site<'a>(comparison: &'a Comparison, site: &IoSiteChange) -> SiteJson<'a, TrafficJson> {
+    let (recording, stack) = site.stack(comparison.recordings);
+    SiteJson {
+        stack: recording.frames(stack).map(FrameJson).collect(),
+        counters: both(site.traffic, TrafficJson::from),
+    }
 }
 
 fn task(task: &TaskChange) -> Value {

@@ -5,6 +5,7 @@ mod folders;
 mod json;
 mod lost;
 mod sections;
+mod traffic;
 
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! What the readable diff says, in text and in Markdown alike.
 
 use heaplapse_analysis::diff::{Blame, Rule, Sides, SiteGroup, TaskChange, TaskTotals, Verdict};
-use heaplapse_analysis::{Counters, Frame, Io, Listing, Metric, Traffic, text, units};
+use heaplapse_analysis::{Counters, Frame, Listing, Metric, text, units};
 use heaplapse_format::extras::Part;
 
 use super::Comparison;
@@ -9,8 +9,8 @@ use super::document::Span::{Code, Plain};
 use super::document::{Document, Row};
 
 const DEFAULT_TOP: usize = 10;
-const RESPONSIBLE_SHOWN: usize = 5;
-const CALLERS_SHOWN: usize = 2;
+pub(super) const RESPONSIBLE_SHOWN: usize = 5;
+pub(super) const CALLERS_SHOWN: usize = 2;
 const CHANGED_CALLERS_SHOWN: usize = 3;
 const NAME_COLUMNS: usize = 100;
 pub(super) const UNKNOWN: &str = "n/a";
@@ -41,7 +41,7 @@ pub(super) fn document(comparison: &Comparison) -> Document {
     sites(comparison, &groups, &mut document);
     document.fold_the_rest();
     sizes(comparison, &mut document);
-    io(comparison, &mut document);
+    super::traffic::tables(comparison, &mut document);
     tasks(comparison, "Processes", &diff.processes, &mut document);
     tasks(comparison, "Threads", &diff.threads, &mut document);
     document
@@ -58,6 +58,7 @@ fn rules(comparison: &Comparison, document: &mut Document) {
             document.line([Code(rule.to_string()), Plain(outcome(comparison, rule, verdict))]);
             if broken {
                 responsible(comparison, rule, document);
+                super::traffic::responsible(comparison, rule, document);
             }
         }
     }
@@ -207,8 +208,8 @@ pub(super) fn describe(frame: &Frame) -> String {
     format!("{}  {}", shorten(&frame.short_name()), frame.place()).trim_end().to_owned()
 }
 
-fn mark(counters: Sides<Counters>) -> &'static str {
-    match counters.map(|counters| counters == Counters::default()) {
+pub(super) fn mark<T: Default + PartialEq>(counters: Sides<T>) -> &'static str {
+    match counters.map(|counters| counters == T::default()) {
         Sides { old: true, .. } => "  (new)",
         Sides { new: true, .. } => "  (gone)",
         _ => "",
@@ -230,31 +231,6 @@ fn sizes(comparison: &Comparison, document: &mut Document) {
     if !rows.is_empty() {
         document.heading("Allocations by size");
         document.table(&["Old", "New", "Change", "Bytes", "Size"], rows);
-    }
-}
-
-fn io(comparison: &Comparison, document: &mut Document) {
-    let Some(io) = comparison.diff.io else { return };
-    let kinds = Io::KINDS.map(|(kind, name)| (format!("all {name}"), io.map(|io| io.of(kind))));
-    let endpoints =
-        comparison.diff.endpoints.iter().map(|endpoint| (shorten(&endpoint.name), endpoint.traffic));
-    let changed: Vec<_> =
-        kinds.into_iter().chain(endpoints).filter(|(_, traffic)| traffic.differ()).collect();
-    let row = |(name, traffic): &(String, Sides<Traffic>)| {
-        let moved = |metric, amount: fn(Traffic) -> u64| {
-            change(metric, traffic.map(|traffic| amount(traffic) as f64))
-        };
-        let figures = vec![
-            moved(Metric::Read, |traffic| traffic.read),
-            moved(Metric::Allocations, |traffic| traffic.read_calls),
-            moved(Metric::Written, |traffic| traffic.written),
-            moved(Metric::Allocations, |traffic| traffic.write_calls),
-        ];
-        [Row { figures, name: name.clone(), details: Vec::new() }]
-    };
-    if !changed.is_empty() {
-        document.heading("I/O");
-        limited(comparison, document, &["Read", "Reads", "Written", "Writes", "Where"], &changed, row);
     }
 }
 
@@ -306,7 +282,7 @@ pub(super) fn limited<T, Rows: IntoIterator<Item = Row>>(
     }
 }
 
-fn change(metric: Metric, amounts: Sides<f64>) -> String {
+pub(super) fn change(metric: Metric, amounts: Sides<f64>) -> String {
     if amounts.differ() { metric.show_change(amounts.new - amounts.old) } else { "0".into() }
 }
 
@@ -320,6 +296,6 @@ fn share(amounts: Sides<f64>) -> String {
     }
 }
 
-fn shorten(name: &str) -> String {
+pub(super) fn shorten(name: &str) -> String {
     text::shorten_with(&text::visible(name), NAME_COLUMNS, "...").into_owned()
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use heaplapse_analysis::{Frame, Memory, Metric, Scope, Site, Unit, text};
+use heaplapse_analysis::{Frame, Listing, Memory, Metric, Scope, Site, Unit, text};
 use heaplapse_format::{Location, LocationId, ModuleId, StackId};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -15,10 +15,12 @@ use crate::{Export, NO_STACK, Result, is_program};
 
 impl Export<'_> {
     /// The profile opens on `metric`, or else on `inuse_space`. A metric that is not among the four usual
-    /// sample types is added as a fifth; those of mapped memory have none and are ignored.
+    /// sample types is added as a fifth; those of mapped memory have none and are ignored. One of I/O
+    /// makes a profile of the I/O sites instead.
     pub fn pprof_by(&self, metric: Option<Metric>, out: &mut dyn Write) -> Result<()> {
         metric.map_or(Ok(()), |metric| self.check_measured(metric))?;
         let (shown, fifth_unit) = match metric {
+            Some(metric) if metric.is_of_io() => return self.io_profile(metric, out),
             Some(Metric::Allocations) => ("alloc_objects", None),
             Some(Metric::AllocatedBytes) => ("alloc_space", None),
             Some(Metric::PeakBytes) => ("peak_space", Some("bytes")),
@@ -26,7 +28,7 @@ impl Export<'_> {
             Some(Metric::Temporary) => ("temporary_objects", Some("count")),
             Some(Metric::LeakedBytes) | None => ("inuse_space", None),
             Some(other) if other.memory() == Some(Memory::Mapped) => ("inuse_space", None),
-            Some(other) => (other.key(), Some(if other.unit() == Unit::Bytes { "bytes" } else { "count" })),
+            Some(other) => (other.key(), Some(unit_of(other))),
         };
         let usual = [
             ("alloc_objects", "count"),
@@ -49,10 +51,21 @@ impl Export<'_> {
             let fifth = fifth_unit.and(metric).map(amount);
             builder.sample(*stack, usual.into_iter().chain(fifth).collect());
         }
-        let mut zipped = GzEncoder::new(out, Compression::default());
-        zipped.write_all(&builder.profile.encode_to_vec())?;
-        zipped.finish()?;
-        Ok(())
+        builder.write(out)
+    }
+
+    fn io_profile(&self, shown: Metric, out: &mut dyn Write) -> Result<()> {
+        let (mut builder, metrics) = (Builder::new(self), Metric::listed(Listing::Io));
+        builder.profile.sample_types =
+            metrics.clone().map(|metric| builder.value_type(metric.key(), unit_of(metric))).collect();
+        builder.profile.default_sample_type = builder.string(shown.key());
+        for site in self.seen_io_sites()? {
+            builder.sample(
+                site.stack,
+                metrics.clone().map(|metric| metric.weight(&site.traffic.into())).collect(),
+            );
+        }
+        builder.write(out)
     }
 
     /// How many blocks make up each site's `leaked_bytes`.
@@ -69,6 +82,10 @@ impl Export<'_> {
         let blocks = |site: &Site| site.counters.allocations.saturating_sub(site.counters.frees);
         Ok(since_start.sites.iter().map(|site| (site.stack, blocks(site))).collect())
     }
+}
+
+fn unit_of(metric: Metric) -> &'static str {
+    if metric.unit() == Unit::Bytes { "bytes" } else { "count" }
 }
 
 /// Gives each string, mapping, function and location its id on first use.
@@ -108,6 +125,13 @@ impl<'a> Builder<'a> {
             .chain(export.listed_marks());
         builder.profile.comments = comments.map(|comment| builder.string(&comment)).collect();
         builder
+    }
+
+    fn write(self, out: &mut dyn Write) -> Result<()> {
+        let mut zipped = GzEncoder::new(out, Compression::default());
+        zipped.write_all(&self.profile.encode_to_vec())?;
+        zipped.finish()?;
+        Ok(())
     }
 
     fn string(&mut self, string: &str) -> u64 {

@@ -3,7 +3,10 @@ use std::collections::BTreeMap;
 use super::*;
 
 fn shadow(glibc_malloc: bool) -> &'static Shadow {
-    let shadow = Box::leak(Box::new(Shadow::new()));
+    // SAFETY: a new one is all zeros, as a forked child finds it. It is too large for a test's stack.
+    let shadow =
+        unsafe { std::alloc::alloc_zeroed(std::alloc::Layout::new::<Shadow>()).cast::<Shadow>().as_ref() }
+            .unwrap();
     shadow.start(if glibc_malloc { None } else { Some(MALLOC_SPACING) }, false);
     shadow
 }
