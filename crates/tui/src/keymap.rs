@@ -102,14 +102,14 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "Enter" ["Enter" A::Enter] &[Timeline], "the site's callers, source", "source" 8;
             "Enter" ["Enter" A::Enter] &[Stacks], "zoom in; open a branch", "zoom" 8;
             "Enter" ["Enter" A::Enter] &[Sizes], "a bucket's sites; a site", "sites" 8;
-            "Enter" ["Enter" A::Enter] &[Io], "narrow to the thread";
+            "Enter" ["Enter" A::Enter] &[Io], "its sites; a site; narrow", "sites" 7;
             "Enter" ["Enter" A::Enter] &[Threads], "narrow to the row", "narrow" 8;
             "Enter" ["Enter" A::Enter] &[Diff], "open the site; zoom in", "open" 7;
             "←↑↓→" ["Left" A::Left, "h" A::Left, "Right" A::Right, "l" A::Right] &[Stacks, Diff],
                 "walk the frames", "move" 6;
             "o" ["o" A::Other] &[Stacks], "flame, tree, functions, ...", "view" 4;
-            "o" ["o" A::Other] &[Sizes], "scope or selected site", "scope/site" 7;
-            "o" ["o" A::Other] &[Io], "by file, peer or thread", "other table" 8;
+            "o" ["o" A::Other] &[Sizes], "scope, site or lifetimes", "scope/site" 7;
+            "o" ["o" A::Other] &[Io], "file, peer, thread or site", "other table" 8;
             "o" ["o" A::Other] &[Threads], "a job's workers, or tree", "workers/tree" 7;
             "o" ["o" A::Other] &[Diff], "sites, flame, sizes or I/O", "next view" 8;
             "m" ["m" A::Metric] &[Stacks, Diff], "next metric", "metric" 3;
@@ -122,9 +122,9 @@ pub(crate) const SECTIONS: [(&str, &[Binding]); 4] = [
             "s" ["s" A::Sort] &[Timeline, Io, Threads], "sort by the next column", "sort" 4;
             "s" ["s" A::Sort] &[Stacks], "sort the functions", "sort" 4;
             "I" ["I" A::Invert] &[Timeline, Io, Threads], "invert the order";
-            "w" ["w" A::WholeNames] &[Timeline, Stacks, Sizes, Diff], "whole names, all frames", "names" 1;
+            "w" ["w" A::WholeNames] &[Timeline, Stacks, Sizes, Io, Diff], "whole names, all frames", "names" 1;
             "e" ["e" A::Edit] &[Stacks], "edit the line", "edit" 5;
-            "e" ["e" A::Edit] &[Timeline, Sizes, Diff], "edit the line";
+            "e" ["e" A::Edit] &[Timeline, Sizes, Io, Diff], "edit the line";
         },
     ),
     (

@@ -156,6 +156,10 @@ impl Shape {
         });
     }
 
+    pub(crate) fn stack_of(&self, site: usize) -> StackId {
+        self.stacks[site]
+    }
+
     /// The labels of a site's path, from the root.
     pub(crate) fn labels_of(&self, site: usize) -> impl Iterator<Item = &Label> {
         self.steps_of(site).map(|step| &step.label)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use heaplapse_analysis::diff::{Diff, Sides, SiteGroup};
-use heaplapse_analysis::{Counters, Figures, Metric, Point, Recording, Scope, ThreadChoice};
+use heaplapse_analysis::{Counters, Figures, Frame, Metric, Point, Recording, Scope, ThreadChoice, Traffic};
 use heaplapse_format::StackId;
 
 use super::calltree::{CallTree, Layout, Shape, Weight};
@@ -124,6 +124,18 @@ impl Data {
                 Reverse(metric.map(|metric| site.amounts(metric).change().unsigned_abs()))
             });
             Ok(rows)
+        })
+    }
+
+    /// The lines whose I/O changed, each with its name and place.
+    pub(crate) fn changed_io_lines(&self, state: &State) -> Answer<Arc<Vec<(String, Sides<Traffic>)>>> {
+        self.ask(COMPARING, state.scope(), |data, scope| {
+            let diff = data.diff(scope)?;
+            let (Some(diff), Some(recordings)) = (&*diff, data.recordings()) else { return Ok(Vec::new()) };
+            let lines =
+                diff.io_lines(recordings, &data.folding).into_iter().filter(|line| line.traffic.differ());
+            let name = |frame: Frame| format!("{}  {}", frame.short_name(), frame.place());
+            Ok(lines.map(|line| (line.frame.map_or("[no stack]".into(), name), line.traffic)).collect())
         })
     }
 

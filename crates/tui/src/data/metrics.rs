@@ -1,6 +1,6 @@
 //! The metrics of `analysis`, in the viewer's words. One that is not named here shows as `analysis` words it.
 
-use heaplapse_analysis::{Counters, Listing, Metric, Site, Unit, Usage};
+use heaplapse_analysis::{Counters, Listing, Metric, Recording, Site, Unit, Usage};
 use heaplapse_text::units;
 
 /// What a site's bytes at the end of a scope are called.
@@ -14,7 +14,14 @@ pub(crate) enum Remains {
     AtExit,
 }
 
-/// What `m` goes through.
+/// What `m` goes through in the Stacks tab.
+pub(crate) fn of_stacks(recording: &Recording) -> impl Iterator<Item = Metric> + Clone + use<> {
+    let of_io: &[_] =
+        if recording.why_no_io_sites().is_none() { &[Metric::IoBytes, Metric::IoCalls] } else { &[] };
+    offered(recording.has_scans()).chain(of_io.iter().copied())
+}
+
+/// Those of the heap and of mappings.
 pub(crate) fn of_sites() -> impl Iterator<Item = Metric> + Clone {
     use Metric::{AllocatedBytes, Allocations, LeakedBytes, PeakBytes, Temporary};
     Metric::listed_after(&[PeakBytes, LeakedBytes, Allocations, AllocatedBytes, Temporary], Listing::Sites)

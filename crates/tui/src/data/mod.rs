@@ -8,6 +8,7 @@ pub(crate) mod diff;
 pub(crate) mod functions;
 pub(crate) mod holders;
 pub(crate) mod io;
+pub(crate) mod lifetimes;
 pub(crate) mod metrics;
 pub(crate) mod notes;
 pub(crate) mod series;

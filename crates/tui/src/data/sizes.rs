@@ -9,6 +9,14 @@ use heaplapse_format::Bucket;
 use super::{Answer, Data, Query};
 use crate::state::State;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum SizesPane {
+    #[default]
+    Scope,
+    Site,
+    Lifetimes,
+}
+
 pub(crate) struct Sizes {
     /// Every bucket that the scope uses, so that the rows keep still during a replay.
     pub(crate) classes: Vec<SizeClass>,
@@ -19,8 +27,13 @@ pub(crate) struct Sizes {
 const COUNTING: Query = Query::new("counting the sizes");
 
 impl Data {
+    pub(crate) fn sizes_panes(&self) -> &'static [SizesPane] {
+        &[SizesPane::Scope, SizesPane::Site, SizesPane::Lifetimes]
+            [..2 + usize::from(self.recording.has_lifetimes())]
+    }
+
     pub(crate) fn sizes(&self, state: &State) -> Answer<Sizes> {
-        let table = state.sizes.of_site.then(|| self.site_table(state)).transpose()?;
+        let table = (state.sizes.pane == SizesPane::Site).then(|| self.site_table(state)).transpose()?;
         let stacks =
             table.map(|table| table.selected(state).map_or(Vec::new(), |(group, _)| group.stacks.clone()));
         let histogram = |scope: Scope| {

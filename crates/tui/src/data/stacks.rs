@@ -17,10 +17,17 @@ use crate::state::{Browser, State};
 
 const BUILDING: Query = Query::new("building the call tree").large();
 
+/// Whose stacks a call tree has.
+#[derive(Clone, Copy, PartialEq)]
+enum Sites {
+    Of(Memory),
+    Io,
+}
+
 /// All that a call tree depends on.
 #[derive(Clone, PartialEq)]
 pub(super) struct TreeKey {
-    shape: (Scope, Memory, Layout),
+    shape: (Scope, Sites, Layout),
     /// The part of the scope that the weights are of.
     weighed: Scope,
     metric: Metric,
@@ -42,19 +49,44 @@ impl Data {
         let layout = Layout { bottom_up: state.stacks.bottom_up, whole: state.whole_names };
 
         let weighed = if metric == Metric::PeakBytes { state.scope() } else { state.moment() };
-        TreeKey {
-            shape: (state.scope(), state.stacks.memory, layout),
-            weighed,
-            metric,
-            remains: self.remains(state),
-        }
+        let sites = if metric.is_of_io() { Sites::Io } else { Sites::Of(state.stacks.memory) };
+        TreeKey { shape: (state.scope(), sites, layout), weighed, metric, remains: self.remains(state) }
     }
 
-    /// Its sites are in the order of the scope's usage.
-    fn shape(&self, key: &(Scope, Memory, Layout)) -> Answer<Arc<Shape>> {
-        self.ask(BUILDING, key.clone(), |data, (scope, memory, layout)| {
-            let usage = data.usage(scope, *memory)?;
-            let stacks = usage.sites.iter().map(|site| (&data.recording, site.stack));
+    /// Each site's stack, and its amount.
+    fn amounts(
+        &self,
+        scope: &Scope,
+        sites: Sites,
+        metric: Metric,
+        remains: Remains,
+    ) -> Answer<Vec<(StackId, u64)>> {
+        Ok(match sites {
+            Sites::Of(memory) => {
+                let usage = self.usage(scope, memory)?;
+                usage
+                    .sites
+                    .iter()
+                    .map(|site| (site.stack, metrics::amount(metric, &usage, site, remains)))
+                    .collect()
+            }
+            Sites::Io => self
+                .io_sites(scope)?
+                .iter()
+                .map(|site| (site.stack, metric.weight(&site.traffic.into())))
+                .collect(),
+        })
+    }
+
+    fn shape(&self, key: &(Scope, Sites, Layout)) -> Answer<Arc<Shape>> {
+        self.ask(BUILDING, key.clone(), |data, (scope, sites, layout)| {
+            let stacks: Vec<_> = match sites {
+                Sites::Of(memory) => {
+                    data.usage(scope, *memory)?.sites.iter().map(|site| site.stack).collect()
+                }
+                Sites::Io => data.io_sites(scope)?.iter().map(|site| site.stack).collect(),
+            };
+            let stacks = stacks.into_iter().map(|stack| (&data.recording, stack));
             Ok(Shape::new(stacks, &data.folding, *layout).with_sources(&data.sources))
         })
     }
@@ -72,12 +104,10 @@ impl Data {
         // Asked on its own, so that it is not started anew when the cursor or the metric changes.
         self.shape(&key.shape)?;
         self.ask(BUILDING, key, |data, key| {
-            let (scope, memory, _) = &key.shape;
-            let (all, now) = (data.usage(scope, *memory)?, data.usage(&key.weighed, *memory)?);
-            let amount = |site| metrics::amount(key.metric, &now, site, key.remains);
-            let amounts: FxHashMap<_, _> = now.sites.iter().map(|site| (site.stack, amount(site))).collect();
-            Ok(CallTree::new(data.shape(&key.shape)?, |site| Weight {
-                amount: amounts.get(&all.sites[site].stack).copied().unwrap_or(0),
+            let amounts = data.amounts(&key.weighed, key.shape.1, key.metric, key.remains)?;
+            let (amounts, shape) = (FxHashMap::from_iter(amounts), data.shape(&key.shape)?);
+            Ok(CallTree::new(shape.clone(), |site| Weight {
+                amount: amounts.get(&shape.stack_of(site)).copied().unwrap_or(0),
                 change: 0,
             }))
         })

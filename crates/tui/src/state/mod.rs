@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use clock::Clock;
 use heaplapse_analysis::{Memory, Metric, Scope};
-use heaplapse_format::{Bucket, StackId};
+use heaplapse_format::{Bucket, EndpointId, StackId};
 use ratatui::layout::Rect;
 use regex::Regex;
 
@@ -18,7 +18,7 @@ use crate::data::diff::DiffPane;
 use crate::data::functions::FunctionColumn;
 use crate::data::io::{IoColumn, IoTable};
 use crate::data::sites::SiteColumn;
-
+use crate::data::sizes::SizesPane;
 use crate::data::threads::ThreadColumn;
 use crate::data::workers::WorkerColumn;
 use crate::keymap::Action;
@@ -225,7 +225,8 @@ pub(crate) struct SizesPanel {
     pub(crate) bucket: Option<Bucket>,
     pub(crate) sites: List,
     pub(crate) in_sites: bool,
-    pub(crate) of_site: bool,
+    pub(crate) pane: SizesPane,
+    pub(crate) lives: List,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -234,6 +235,8 @@ pub(crate) struct IoPanel {
     /// At first, whichever moved the most bytes.
     pub(crate) table: Option<IoTable>,
     pub(crate) order: Order<IoColumn>,
+    /// The file or peer whose sites show, with the table and the row that Esc returns to.
+    pub(crate) opened: Option<(EndpointId, IoTable, List)>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -151,7 +151,9 @@ fn select_site(state: &mut State, data: &Data, stack: StackId) -> Answer<()> {
     let shape = data.one_stack(&data.recording, stack, Layout { bottom_up: true, whole: state.whole_names });
     let depth = shape.labels_of(0).position(|label| !label.folds).unwrap_or(0) + 1;
     let path: Vec<_> = shape.keys_of(0).into_iter().take(depth).collect();
-    for metric in [state.stacks.metric].into_iter().chain(metrics::of_sites()) {
+    let is_of_io = state.stacks.metric.is_of_io();
+    let alike = metrics::of_stacks(&data.recording).filter(|metric| metric.is_of_io() == is_of_io);
+    for metric in [state.stacks.metric].into_iter().chain(alike) {
         if data.weighs(state, metric, &path)? {
             state.stacks.metric = metric;
             break;

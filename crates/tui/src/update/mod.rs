@@ -127,6 +127,7 @@ pub(crate) fn can_go_back(state: &State) -> bool {
                 || !state.stacks.browser.zoom.is_empty()
         }
         Tab::Sizes => state.sizes.in_sites,
+        Tab::Io => state.io.opened.is_some(),
         Tab::Diff => !state.diff.browser.zoom.is_empty(),
         _ => false,
     };
@@ -145,6 +146,11 @@ fn back(state: &mut State) {
         }
         (Tab::Stacks, Some(tab)) => show(state, tab),
         (Tab::Sizes, _) if std::mem::take(&mut state.sizes.in_sites) => {}
+        (Tab::Io, _) if state.io.opened.is_some() => {
+            if let Some((_, table, list)) = state.io.opened.take() {
+                (state.io.table, state.io.list) = (Some(table), list);
+            }
+        }
         (Tab::Diff, _) if !std::mem::take(&mut state.diff.browser.zoom).is_empty() => {}
         _ if state.clock.widen() || state.narrowing.filter.take().is_some() => {}
         _ => state.narrowing = Scope::default(),

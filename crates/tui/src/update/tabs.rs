@@ -6,9 +6,10 @@ use heaplapse_analysis::{Memory, Metric};
 use super::{browse, functions, holders};
 use crate::data::calltree::{CallTree, Label};
 use crate::data::diff::DiffPane;
-use crate::data::io::{IoTable, Party};
+use crate::data::io::{IoColumn, IoTable, Party};
 use crate::data::metrics;
 use crate::data::sites::SiteColumn;
+use crate::data::sizes::SizesPane;
 use crate::data::{Answer, Data, Unanswered};
 use crate::keymap::Action;
 use crate::state::{Browser, ChosenWorker, List, Order, StacksPane, State, Tab, after};
@@ -134,8 +135,8 @@ fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     }
     match action {
         _ if panel.pane == StacksPane::Holders => holders::act(state, data, action)?,
-        Action::Metric => panel.metric = after(metrics::offered(data.recording.has_scans()), panel.metric),
-        Action::Memory => {
+        Action::Metric => panel.metric = after(metrics::of_stacks(&data.recording), panel.metric),
+        Action::Memory if !panel.metric.is_of_io() => {
             (panel.memory, panel.browser) =
                 (after([Memory::Heap, Memory::Mapped], panel.memory), Browser::default())
         }
@@ -158,8 +159,18 @@ fn stacks(state: &mut State, data: &Data, action: Action) -> Answer<()> {
 }
 
 fn sizes(state: &mut State, data: &Data, action: Action) -> Answer<()> {
-    if let Some(of_site) = pane(&[false, true], state.sizes.of_site, action) {
-        (state.sizes.of_site, state.sizes.in_sites) = (of_site, false);
+    if let Some(chosen) = pane(data.sizes_panes(), state.sizes.pane, action) {
+        (state.sizes.pane, state.sizes.in_sites) = (chosen, false);
+        return Ok(());
+    }
+    if state.sizes.pane == SizesPane::Lifetimes {
+        let rows = data.lifetime_rows(state)?;
+        state.sizes.lives.walk(action, rows.len());
+        if action == Action::Enter
+            && let Some(stack) = rows.get(state.sizes.lives.index).and_then(|row| row.stack)
+        {
+            browse::open_site(state, data, stack, Metric::Frees);
+        }
         return Ok(());
     }
     let sizes = data.sizes(state)?;
@@ -189,19 +200,43 @@ fn sizes(state: &mut State, data: &Data, action: Action) -> Answer<()> {
 
 fn io(state: &mut State, data: &Data, action: Action) -> Answer<()> {
     let shown = data.io_table(state)?;
-    if let Some(table) = pane(&IoTable::ALL, shown, action) {
-        (state.io.table, state.io.list) = (Some(table), List::default());
+    if let Some(table) = pane(data.io_tables(), shown, action) {
+        (state.io.table, state.io.list, state.io.opened) = (Some(table), List::default(), None);
     } else if !sort(&mut state.io.order, &mut state.io.list, &view::io::columns(shown), action) {
         let rows = data.io_rows(state)?;
         state.io.list.walk(action, rows.len());
         if action == Action::Enter
-            && let Some(Party::Thread(id)) = rows.get(state.io.list.index).map(|row| row.of)
+            && let Some(row) = rows.get(state.io.list.index)
         {
-            state.narrowing = data.narrowed(&state.narrowing, data.recording.thread(id).process, Some(id));
-            (state.io.table, state.io.list) = (None, List::default());
+            open_party(state, data, row.of, shown);
         }
     }
     Ok(())
+}
+
+fn open_party(state: &mut State, data: &Data, party: Party, shown: IoTable) {
+    match party {
+        Party::Thread(id) => {
+            state.narrowing = data.narrowed(&state.narrowing, data.recording.thread(id).process, Some(id));
+            (state.io.table, state.io.list) = (None, List::default());
+        }
+        Party::Endpoint(id) => match data.recording.why_no_io_sites() {
+            Some(reason) => state.message = Some(format!("No sites: {reason}.")),
+            None => {
+                state.io.opened = Some((id, shown, std::mem::take(&mut state.io.list)));
+                state.io.table = Some(IoTable::Sites);
+            }
+        },
+        Party::Site { stack, .. } => {
+            let is_by_calls = matches!(state.io.order.by, IoColumn::ReadCalls | IoColumn::WriteCalls);
+            browse::open_site(
+                state,
+                data,
+                stack,
+                if is_by_calls { Metric::IoCalls } else { Metric::IoBytes },
+            );
+        }
+    }
 }
 
 fn threads(state: &mut State, data: &Data, action: Action) -> Answer<()> {
@@ -289,6 +324,13 @@ pub(super) fn selected_label(state: &State, data: &Data) -> Answer<Option<Label>
             data.holders(state)?.selected_node().and_then(|node| node.stack).map(of_site)
         }
         Tab::Stacks => of_node(&*data.call_tree(state)?, &state.stacks.browser, state.stacks.bottom_up),
+        Tab::Io => match data.io_rows(state)?.get(state.io.list.index).map(|row| row.of) {
+            Some(Party::Site { stack, .. }) => Some(of_site(stack)),
+            _ => None,
+        },
+        Tab::Sizes if state.sizes.pane == SizesPane::Lifetimes => {
+            data.lifetime_rows(state)?.get(state.sizes.lives.index).and_then(|row| row.stack).map(of_site)
+        }
         Tab::Sizes => {
             let sizes = data.sizes(state)?;
             let Some(class) = sizes.classes.get(sizes.selected) else { return Ok(None) };

@@ -1,7 +1,7 @@
 //! The Diff tab: both runs on one chart, over the change in sites, stacks, sizes or I/O.
 
 use heaplapse_analysis::diff::{Diff, Sides};
-use heaplapse_analysis::{Counters, Io, Metric};
+use heaplapse_analysis::{Counters, Io, Metric, Traffic};
 use heaplapse_text::units;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -58,7 +58,10 @@ pub(super) fn draw(canvas: &mut Canvas, mut area: Rect, state: &mut State, data:
         DiffPane::Sites => sites(canvas, area, state, data)?,
         DiffPane::Flame => flame(canvas, area, state, data)?,
         DiffPane::Sizes => sizes(canvas, area, state, diff),
-        DiffPane::Io => io(canvas, area, state, diff),
+        DiffPane::Io => {
+            let lines = data.changed_io_lines(state)?;
+            io(canvas, area, state, diff, &lines);
+        }
     }
     Ok(())
 }
@@ -250,7 +253,7 @@ fn sizes(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
     });
 }
 
-fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
+fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff, lines: &[(String, Sides<Traffic>)]) {
     const COLUMNS: [Column<Part>; 8] = [
         Column::number(Part::Old(0), "WAS", 8, 1),
         Column::number(Part::New(0), "READ", 8, 7),
@@ -259,12 +262,13 @@ fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
         Column::number(Part::New(1), "WRITTEN", 8, 6),
         Column::number(Part::Change(1), "CHANGE", 9, 6),
         Column::number(Part::Change(2), "CALLS", 6, 5),
-        Column::text(Part::Name, "KIND, FILE OR PEER", 24, 9).stretching(),
+        Column::text(Part::Name, "KIND, SITE, FILE OR PEER", 24, 9).stretching(),
     ];
     let Some(io) = diff.io else { return canvas.notice(area, "I/O was not recorded in both.") };
     let kinds = Io::KINDS.map(|(kind, name)| (format!("all {name}"), Ink::Strong, io.map(|io| io.of(kind))));
     let endpoints = diff.endpoints.iter().filter(|endpoint| endpoint.traffic.differ());
     let rows: Vec<_> = (kinds.into_iter().filter(|(.., traffic)| *traffic != Sides::default()))
+        .chain(lines.iter().map(|(name, traffic)| (name.clone(), Ink::Site, *traffic)))
         .chain(endpoints.map(|endpoint| (endpoint.name.clone(), Ink::Plain, endpoint.traffic)))
         .collect();
     if rows.is_empty() {
@@ -277,10 +281,7 @@ fn io(canvas: &mut Canvas, area: Rect, state: &mut State, diff: &Diff) {
             _ => compared(part, |at| match at {
                 0 => (traffic.map(|traffic| traffic.read), units::size),
                 1 => (traffic.map(|traffic| traffic.written), units::size),
-                _ => (
-                    traffic.map(|traffic| traffic.read_calls.saturating_add(traffic.write_calls)),
-                    units::count,
-                ),
+                _ => (traffic.map(|traffic| traffic.calls()), units::count),
             }),
         }
     });

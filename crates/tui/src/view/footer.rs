@@ -4,6 +4,8 @@ use ratatui::layout::Rect;
 
 use crate::data::Data;
 use crate::data::diff::DiffPane;
+use crate::data::io::IoTable;
+use crate::data::sizes::SizesPane;
 use crate::keymap::{self, Action};
 use crate::state::{Overlay, Prompt, StacksPane, State, Tab};
 use crate::text;
@@ -69,6 +71,16 @@ fn hint(state: &State, data: &Data, binding: &keymap::Binding) -> Option<Hint> {
         Action::Left if on_functions => return Some(("←→", "caller/callee", rank, action)),
         Action::Sort if on_stacks && !on_functions => return None,
         Action::Enter if state.tab == Tab::Sizes && state.sizes.in_sites => ("source", rank),
+        Action::Enter if state.tab == Tab::Sizes && state.sizes.pane == SizesPane::Lifetimes => {
+            ("source", rank)
+        }
+        Action::Other if state.tab == Tab::Sizes && data.recording.has_lifetimes() => ("next view", rank),
+        Action::Enter if state.tab == Tab::Io => match data.io_table(state).ok()? {
+            IoTable::Sites => ("source", rank),
+            IoTable::Threads => ("narrow", rank),
+            _ if data.recording.why_no_io_sites().is_some() => return None,
+            _ => (word, rank),
+        },
         Action::Back if crate::update::can_go_back(state) => (word, 8),
         Action::Back => return None,
         Action::NextMarks if state.clock.marks.is_empty() => return None,

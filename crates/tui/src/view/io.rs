@@ -8,8 +8,8 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
 use super::strips::{Band, series};
-use super::{amount, below_switches, explain, panes};
-use crate::data::io::{IoColumn, IoTable};
+use super::{amount, below_switches, explain, panes, site_line};
+use crate::data::io::{IoColumn, IoTable, Party};
 use crate::data::series::{rate, show_rate};
 use crate::data::{Answer, Data};
 use crate::state::State;
@@ -19,7 +19,7 @@ use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
 pub(crate) fn columns(table: IoTable) -> Vec<Column<IoColumn>> {
-    let (kind, name) = [("", "FILE"), ("KIND", "PEER"), ("TID", "THREAD")][table as usize];
+    let (kind, name) = [("", "FILE"), ("KIND", "PEER"), ("TID", "THREAD"), ("ON", "SITE")][table as usize];
     let mut columns = vec![
         Column::number(IoColumn::Total, "TOTAL", 8, 3),
         Column::number(IoColumn::Read, "READ", 8, 7),
@@ -28,7 +28,12 @@ pub(crate) fn columns(table: IoTable) -> Vec<Column<IoColumn>> {
         Column::number(IoColumn::Written, "WRITTEN", 8, 7),
         Column::number(IoColumn::WriteCalls, "CALLS", 5, 4),
         Column::number(IoColumn::WriteSize, "EACH", 5, 1),
-        Column::text(IoColumn::Kind, kind, 7, if table == IoTable::Threads { 5 } else { 0 }).rising(),
+        match table {
+            IoTable::Threads => Column::text(IoColumn::Kind, kind, 7, 5),
+            IoTable::Sites => Column::text(IoColumn::Kind, kind, 18, 2),
+            _ => Column::text(IoColumn::Kind, kind, 7, 0),
+        }
+        .rising(),
         Column::text(IoColumn::Name, name, if table == IoTable::Threads { 16 } else { 30 }, 9)
             .stretching()
             .rising(),
@@ -54,17 +59,22 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
 fn table(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
     let [switches, area] = below_switches(area);
     let table = data.io_table(state)?;
-    let rest = panes(canvas, switches, &["files", "peers and pipes", "threads"], table as usize);
+    let names = ["files", "peers and pipes", "threads", "sites"];
+    let rest = panes(canvas, switches, &names[..data.io_tables().len()], table as usize);
     let folders = &data.recording.header().io_paths;
-    if state.narrowing.filter.is_some() {
-        canvas.line(rest, Ink::Warning.line("I/O has no stacks to filter ").right_aligned());
+    if let Some((id, ..)) = state.io.opened {
+        let name =
+            text::cut_start(&data.recording.endpoints()[id.index()].name, rest.width.saturating_sub(5));
+        canvas.line(rest, Ink::Faint.span(" on ") + Ink::Strong.span(name));
+    } else if state.narrowing.filter.is_some() && table != IoTable::Sites {
+        canvas.line(rest, Ink::Warning.line("only sites are filtered ").right_aligned());
     } else if !folders.is_empty() {
         canvas.line(
             rest,
             Ink::Warning.line(format!(" only files below {} ", folders.join(", "))).right_aligned(),
         );
     }
-    let (rows, order) = (data.io_rows(state)?, state.io.order);
+    let (rows, order, whole) = (data.io_rows(state)?, state.io.order, state.whole_names);
     if rows.is_empty() {
         return explain(canvas, area, "None of these was read or written. Press o for the others.");
     }
@@ -74,11 +84,17 @@ fn table(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Ans
         &mut state.io.list,
         |row, column, cells| {
             let (party, value) = (rows[row].of, column.of(rows[row].traffic));
+            if let (IoColumn::Name, Party::Site { stack, .. }) = (column, party) {
+                return site_line("", &data.site_label(&data.recording, stack, whole), cells);
+            }
             match column {
-                IoColumn::Name if table == IoTable::Files => {
-                    Ink::Plain.line(text::cut_start(data.party_name(party), cells))
+                IoColumn::Kind if table == IoTable::Sites => {
+                    Ink::Faint.line(text::cut_middle(&data.party_kind(party), cells))
                 }
-                IoColumn::Name => Ink::Plain.line(text::cut_middle(data.party_name(party), cells)),
+                IoColumn::Name if table == IoTable::Files => {
+                    Ink::Plain.line(text::cut_start(&data.party_name(party), cells))
+                }
+                IoColumn::Name => Ink::Plain.line(text::cut_middle(&data.party_name(party), cells)),
                 IoColumn::Kind if text::width(&data.party_kind(party)) > cells => Line::default(),
                 IoColumn::Kind => Ink::Faint.line(data.party_kind(party)),
                 IoColumn::ReadCalls | IoColumn::WriteCalls => amount(value, units::count),

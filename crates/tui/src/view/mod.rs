@@ -13,6 +13,7 @@ mod heap_chart;
 mod help;
 mod holders;
 pub(crate) mod io;
+mod lifetimes;
 mod marks;
 mod memory_chart;
 mod notes;

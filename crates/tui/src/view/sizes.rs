@@ -7,7 +7,8 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 
-use super::{amount, below_switches, explain, panes, site_line, sites};
+use super::{amount, below_switches, explain, lifetimes, panes, site_line, sites};
+use crate::data::sizes::SizesPane;
 use crate::data::{Answer, Data};
 use crate::keymap::Action;
 use crate::state::{State, Target};
@@ -39,17 +40,20 @@ pub(super) fn bucket_name(bucket: Bucket) -> String {
 }
 
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
-    let sizes = data.sizes(state)?;
     let [switches, area] = below_switches(area);
-    let rest = panes(canvas, switches, &["scope", "selected site"], state.sizes.of_site.into());
-
+    let names = &["scope", "selected site", "lifetimes"][..data.sizes_panes().len()];
+    let rest = panes(canvas, switches, names, state.sizes.pane as usize);
+    if state.sizes.pane == SizesPane::Lifetimes {
+        return lifetimes::draw(canvas, area, state, data);
+    }
+    let sizes = data.sizes(state)?;
     let rest = match sizes.note {
         Some(note) if !sizes.classes.is_empty() => {
             canvas.line(rest, Ink::Warning.line(format!(" {note} ")).right_aligned())
         }
         _ => rest,
     };
-    if state.sizes.of_site
+    if state.sizes.pane == SizesPane::Site
         && data.has_stacks()
         && let Some((group, _)) = data.site_table(state)?.selected(state)
     {

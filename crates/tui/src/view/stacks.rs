@@ -25,7 +25,11 @@ use crate::widgets::table::{Column, Table};
 pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Data) -> Answer<()> {
     let (panel, metric) = (&state.stacks, state.stacks.metric);
     let metric_name = metrics::name(metric, data.remains(state));
-    let memory_name = if panel.memory == Memory::Heap { "heap" } else { "mapped" };
+    let memory_name = match panel.memory {
+        _ if metric.is_of_io() => "I/O",
+        Memory::Heap => "heap",
+        Memory::Mapped => "mapped",
+    };
     let [switches, mut area] = below_switches(area);
     let offered = StacksPane::offered(data.recording.has_scans()).len();
     let rest =
@@ -40,13 +44,15 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
             switch(canvas, rest, "I", if panel.bottom_up { "bottom-up" } else { "top-down" }, Action::Invert)
         }
     };
-    let rest = switch(canvas, rest, "M", memory_name, Action::Memory);
+    let rest = if metric.is_of_io() { rest } else { switch(canvas, rest, "M", memory_name, Action::Memory) };
     switch(canvas, rest, "w", if state.whole_names { "whole" } else { "folded" }, Action::WholeNames);
 
-    if let Some(reason) = sites::why_none(state, data)? {
+    if !metric.is_of_io()
+        && let Some(reason) = sites::why_none(state, data)?
+    {
         return explain(canvas, area, reason);
     }
-    if panel.memory == Memory::Mapped && !data.recording.header().measured.mappings {
+    if !metric.is_of_io() && panel.memory == Memory::Mapped && !data.recording.header().measured.mappings {
         return explain(canvas, area, "Mapped memory was not recorded.");
     }
     if metric.needs_scan() && !data.usage(&state.moment(), panel.memory)?.losses.are_measured() {
@@ -85,6 +91,7 @@ pub(super) fn draw(canvas: &mut Canvas, area: Rect, state: &mut State, data: &Da
     let metric_name = match (metric, tree.amount(selected)) {
         (Metric::Allocations, 1) => "allocation",
         (Metric::Temporary, 1) => "temporary",
+        (Metric::IoCalls, 1) => "I/O call",
         _ => metric_name,
     };
     let (amount, own) = (tree.amount(selected), tree.own_amount(selected));
