@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::{folder_with, list, messages};
-use crate::support::{Folder, RECORDING, Report, is_function, number, project_path};
+use crate::support::{Folder, HEAPLAPSE, RECORDING, Report, is_function, number, project_path};
 
 fn sites<'a>(report: &'a Report, function: &str) -> Vec<&'a Value> {
     let has_it = |site: &&Value| list(&site["stack"]).iter().any(|frame| is_function(frame, function));
@@ -109,4 +109,17 @@ fn exports_weigh_stacks_by_their_io() {
     assert!(export("--format folded --metric written -o -").contains(";one_large_write 4194304\n"));
     let profile = export("--format pprof --metric io_bytes -o - | gzip -d | tr -cd '[:print:]'");
     assert!(profile.contains("io_calls") && profile.contains("on_a_socket") && !profile.contains("inuse"));
+}
+
+#[test]
+fn the_viewer_leads_from_a_file_to_its_sites_and_on_to_their_callers() {
+    let folder = folder_with("writers.cpp");
+    folder.record(&["./writers"]);
+    let mut terminal = folder.on_terminal(&[HEAPLAPSE, RECORDING]);
+    terminal.shows(&["q quit"]).send("4").shows(&["▶", "/log"]);
+    terminal.send("\r").shows(&["▶", "4.00 MiB", "one_large_write"]).lacks("through_stdio");
+    terminal.send("j\r").shows(&["tiny_writes", "58.6 KiB read and written"]);
+    terminal.send("m").shows(&["tiny_writes", "20.0k I/O calls"]);
+    terminal.send("4oooo").shows(&["9.77 KiB", "through_streams"]);
+    assert_eq!(terminal.send("q").wait(), 0);
 }

@@ -1,5 +1,5 @@
 use super::{folder_with, list, messages};
-use crate::support::{RECORDING, Report, number};
+use crate::support::{HEAPLAPSE, RECORDING, Report, number};
 
 /// The blocks of a function's sites in the buckets whose upper edges lie in `max_s`.
 fn blocks(report: &Report, function: &str, max_s: impl std::ops::RangeBounds<f64>) -> u64 {
@@ -46,6 +46,14 @@ fn every_freed_block_is_in_the_bucket_of_its_life() {
     let section = text.split_once("LIFETIMES").unwrap().1;
     assert!(section.contains("100ms") && section.contains("slept  lives.c:11"), "{section}");
     assert!(!section.contains("not timed"), "{section}");
+    let mut terminal = folder.on_terminal(&[HEAPLAPSE, RECORDING]);
+    terminal
+        .shows(&["q quit"])
+        .send("3oo")
+        .shows(&["▶", "403k", "all"])
+        .send("jj")
+        .shows(&["▶", "3000", "slept"]);
+    assert_eq!(terminal.send("q").wait(), 0);
     let one_thread = folder.report(&[RECORDING, "--thread", "lives"]);
     assert!(one_thread["totals"]["lifetimes"].is_null());
 }
