@@ -81,3 +81,21 @@ fn a_user_attaches_to_their_own_process_and_to_no_other() {
     assert_recorded_with_names(&own, own.pid());
     own.end();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_that_locks_its_memory_does_not_lock_the_recorders() {
+    let program = Alone::start("locked");
+    let locked_kib = || {
+        let locked =
+            program.folder.sh(&format!("awk '/VmLck/ {{ print $2 }}' /proc/{}/status", program.pid()));
+        locked.trim().parse::<u64>().unwrap()
+    };
+    let before = locked_kib();
+    record_during(&program.folder, program.pid(), &[], || {
+        await_site(&program.folder, "leak_slowly");
+        // Its own heap grows a little.
+        assert!(locked_kib() < before + 300, "{before} KiB, and then {}", locked_kib());
+    });
+    program.end();
+}

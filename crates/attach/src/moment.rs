@@ -147,8 +147,18 @@ fn may_have_signal_frame(stack: Range<u64>, process: &Process) -> bool {
 
 /// Whether the thread may go on with something that it has read of the recorder's memory.
 pub(crate) fn is_in_recorder(held: &Held, process: &Process, unwinder: &mut Unwinder) -> bool {
+    /// What the recorder calls without a lane has small frames.
+    const NEAR_WORDS: u64 = 64;
     let registers = held.program_registers();
-    owners_beyond_wait(&unwinder.stack(&registers, process), &registers, process).contains(&Owner::Recorder)
+    let stack = unwinder.stack(&registers, process);
+    // It may be in a stub without tables. One that waits would be there for good, with whatever its frame has.
+    let may_have_called = |sp: u64| {
+        let mut words =
+            (0..NEAR_WORDS).map_while(|index| process.memory.word(sp.wrapping_add(8 * index)).ok());
+        words.any(|word| process.owner_of(word) == Owner::Recorder)
+    };
+    owners_beyond_wait(&stack, &registers, process).contains(&Owner::Recorder)
+        || (!registers.is_blocked() && stack.lost_at.is_some_and(may_have_called))
 }
 
 #[cfg(test)]

@@ -12,9 +12,9 @@ use crate::system::{self, Order, Stop};
 use crate::{Call, Error, Held, RED_ZONE, Registers};
 
 /// Calls run on a stack of their own, since the thread's may be tiny. Their data lies there too.
-const STACK_BYTES: u64 = 4 << 20;
+const STACK_BYTES: u64 = 2 << 20;
 /// The part that is kept for the calls themselves.
-const CALL_BYTES: u64 = 512 << 10;
+const CALL_BYTES: u64 = 256 << 10;
 /// These kill a thread that causes one while it is blocked.
 const FAULTS: [i32; 6] =
     [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];

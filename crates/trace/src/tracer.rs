@@ -89,6 +89,9 @@ impl<'a> Tracer<'a> {
                 return Ok(());
             }
             for tid in tids {
+                if Instant::now() > deadline {
+                    return Err(Error::Busy);
+                }
                 if interrupt(tid)? {
                     pending.push(tid);
                 }

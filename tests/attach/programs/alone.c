@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
@@ -53,6 +54,7 @@ int main(int count, char **arguments) {
         CHECK(!pthread_create(&thread, NULL, wait_for_vfork_child, NULL));
         return pthread_join(thread, NULL);
     }
+    if (IS("locked")) CHECK(!mlockall(MCL_CURRENT | MCL_FUTURE));
     if (IS("contained")) kill_for(SYS_pidfd_open, SYS_getrusage);
     if (IS("socketless")) kill_for(SYS_socket, SYS_socket);
     if (IS("allocating")) {

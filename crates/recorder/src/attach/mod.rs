@@ -15,7 +15,7 @@ use crate::config::{self, Config};
 use crate::glibc::imports::{self, Binding};
 use crate::glibc::{self, LoadLock, loaded, startup};
 use crate::link::Link;
-use crate::{arch, fork, hooks, process, python, ranges, sandbox, segment, sys, threads};
+use crate::{arch, fork, hooks, memory, process, python, ranges, sandbox, segment, sys, threads};
 
 /// # Safety
 /// The request must be as [`Step`] describes it. The calling thread must hold none of the C library's locks.
@@ -117,7 +117,10 @@ fn with_loader_idle(work: impl FnOnce(&LoadLock) -> u64) -> u64 {
 
 fn start(modules: &[[u64; 3]]) -> u64 {
     with_loader_idle(|lock| {
+        // The program may have asked for all its future mappings to be locked.
+        memory::expect_locks();
         let started = process::start_session(|| {
+            hooks::unlock_own();
             if detours::misses_frees() {
                 process::raise(flag::COPIED_POINTERS_UNSEEN);
             }

@@ -29,8 +29,12 @@ pub(super) fn lock_all(flags: usize, real: impl FnOnce() -> usize) -> usize {
     if result as i32 != 0 {
         return lock_piece_by_piece(flags).map_or(result, |()| 0);
     }
-    for_each_own(sys::unlock);
+    unlock_own();
     result
+}
+
+pub(crate) fn unlock_own() {
+    for_each_own(sys::unlock);
 }
 
 fn for_each_own(mut visit: impl FnMut(Range<usize>)) {

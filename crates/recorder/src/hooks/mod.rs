@@ -8,6 +8,7 @@ use heaplapse_shm::session::option;
 
 pub(crate) use self::extended::install as take_over_allocator;
 pub(crate) use self::lifetime::register_handlers;
+pub(crate) use self::locking::unlock_own;
 use crate::config::Config;
 use crate::glibc;
 
