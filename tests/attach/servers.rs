@@ -167,3 +167,18 @@ fn each_version_of_python() {
         attach_to_python(version, 2);
     }
 }
+
+#[test]
+#[ignore = "needs Python, and the right to trace it"]
+fn tracemalloc_is_left_alone() {
+    let (folder, port) = (Folder::new(), free_port());
+    folder.write("service.py", source("service.py"));
+    let server = folder.command(python("debian"), &["-X", "tracemalloc", "service.py", &port]).start();
+    let load = Load { port: &port, request: GET, answer_ends_with: TOTAL };
+    load.attach_in_a_row(
+        &folder,
+        || pid_of(&server),
+        2,
+        |report| assert!(report.warnings("python")[0].contains("tracemalloc")),
+    );
+}

@@ -136,6 +136,12 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "{name} keeps Python's objects in mimalloc, so they show as mapped memory: counting them would break sys.getallocatedblocks(). Run it with the default allocator"
             ),
         )),
+        flag::PYTHON_ALLOCATOR_TAKEN => Some((
+            Kind::Python,
+            format!(
+                "tracemalloc or another tool had wrapped the allocator of {name}, so Python's small objects show as mapped memory. Stop that, and attach again"
+            ),
+        )),
         flag::STDIO_UNSEEN => Some((
             Kind::Io,
             format!("the stdio calls of {name} could not be hooked, so they show as unattributed I/O"),

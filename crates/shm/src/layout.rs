@@ -126,6 +126,8 @@ pub mod flag {
     pub const ATTACHED: u64 = 1 << 32;
     /// In such a process, `free` or `realloc` could be hooked only where it is imported.
     pub const COPIED_POINTERS_UNSEEN: u64 = 1 << 33;
+    /// In such a process, Python's objects were to be counted, but another tool had wrapped their allocator.
+    pub const PYTHON_ALLOCATOR_TAKEN: u64 = 1 << 34;
     /// A module may have an allocator, but the collector could not be asked.
     pub const ALLOCATORS_UNSEARCHED: u64 = 1 << 22;
     /// A patched allocator destroyed a heap or an arena, and could not tell which blocks that had.

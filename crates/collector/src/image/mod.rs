@@ -58,8 +58,11 @@ pub(crate) enum Inheritance {
     Attach(Past),
 }
 
-const PYTHON_OBJECTS_MISSED: u64 =
-    flag::PYTHON_OBJECTS_UNSEEN | flag::PYTHON_TOO_OLD | flag::PYTHON_TOO_NEW | flag::PYTHON_UNUSUAL;
+const PYTHON_OBJECTS_MISSED: u64 = flag::PYTHON_OBJECTS_UNSEEN
+    | flag::PYTHON_ALLOCATOR_TAKEN
+    | flag::PYTHON_TOO_OLD
+    | flag::PYTHON_TOO_NEW
+    | flag::PYTHON_UNUSUAL;
 
 pub(crate) struct Image {
     pub(crate) identity: Identity,

@@ -62,7 +62,7 @@ pub(super) fn step_in_late(interpreter: &Interpreter) {
     }
     if config::wants(option::PYTHON_OBJECTS) {
         let is_counted = COUNTS_OBJECTS.load(Relaxed);
-        process::raise(if is_counted { flag::PYTHON_OBJECTS } else { flag::PYTHON_OBJECTS_UNSEEN });
+        process::raise(if is_counted { flag::PYTHON_OBJECTS } else { flag::PYTHON_ALLOCATOR_TAKEN });
     }
     IS_ALIVE.store(true, Release);
 }
