@@ -95,6 +95,7 @@ fn totals_stay_exact_while_the_file_is_replaced() {
     assert_eq!(report.total("threads_created"), requests);
     assert!((report.rows("threads").len() as u64) < requests);
     assert_eq!([report.total("peak_bytes") >> 20, report.site("spike", "peak_bytes") >> 20], [64, 64]);
+    assert!(report.rows("workers").is_empty());
     assert!(report.finds("growth", "leak"), "{}", report["findings"]);
     assert_eq!((report.warnings("coarse").len(), report["complete"].as_bool()), (1, Some(true)));
     assert_eq!(folder.path(RECORDING).metadata().unwrap().mode() & 0o777, 0o640);

@@ -106,6 +106,11 @@ fn a_kill_at_an_ancestors_limit_is_explained() {
     let text = cgroup.folder.heaplapse(&["report", RECORDING]).success().stdout;
     assert!(text.contains("killed: out of memory") && text.contains("memory limit: 128 MiB"), "{text}");
 
+    cgroup.folder.heaplapse(&["export", RECORDING, "-o", "out.sqlite"]).success();
+    let database = rusqlite::Connection::open(cgroup.folder.path("out.sqlite")).unwrap();
+    let query = "SELECT limit_bytes, oom_kills, oom_killed FROM recordings, processes";
+    assert_eq!(database.query_row(query, [], |row| row.try_into()), Ok((LIMIT, 1, true)));
+
     cgroup.folder.heaplapse(&["merge", RECORDING, "-o", "merged.lapse"]).success();
     let merged = cgroup.folder.report(&["merged.lapse"]);
     assert_eq!((&merged["limit"], verdicts(&merged)), (&report["limit"], json!([true])));

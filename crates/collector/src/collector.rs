@@ -197,6 +197,13 @@ impl Collector {
         self.home = Some(Box::new(home));
     }
 
+    /// Leaves a small file as thin as it can be. After this, the file stays in its place.
+    pub fn stop_thinning(&mut self) {
+        if let Some(mut home) = self.home.take() {
+            self.sink.records.thin(|keeper| keeper.thin_at_end(&mut *home));
+        }
+    }
+
     pub fn bytes_written(&self) -> u64 {
         self.sink.records.bytes_written()
     }
@@ -288,7 +295,8 @@ impl Collector {
             self.flush_ns = now_ns + FLUSH_EVERY_NS;
         }
         if let Some(home) = self.home.as_mut().filter(|_| is_due) {
-            self.sink.records.thin(&mut **home, THINNING_STEP.min(self.options.interval / 4));
+            let time = THINNING_STEP.min(self.options.interval / 4);
+            self.sink.records.thin(|keeper| keeper.thin(&mut **home, time));
         }
         self.sink.records.check()
     }

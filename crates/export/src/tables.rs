@@ -72,6 +72,7 @@ impl Table {
                 MEMORY_PEAK,
                 PARTS,
                 LOST,
+                "oom_killed",
             ],
             Self::Marks => &["t name number exact process live_bytes"],
             Self::MappedFiles => &["path resident_bytes"],
@@ -351,7 +352,8 @@ impl Export<'_> {
                 row.io(process.io)
                     .and(change.map(|bytes| bytes as i64))
                     .memory_peak(memory.of(process.id))
-                    .lost(self.heap.losses.of_process(process.id)),
+                    .lost(self.heap.losses.of_process(process.id))
+                    .and(self.recording.oom_killed(process.id).map(u64::from)),
             )
         })
     }

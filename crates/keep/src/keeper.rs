@@ -19,6 +19,8 @@ use crate::renumber::{Numbering, compact};
 const GROWTH: u64 = 8;
 /// A step copies this many intervals however long that takes, so that the draft gains on the file.
 const LEAST_INTERVALS: usize = 8;
+/// A file up to this size is thinned in a fraction of a second.
+const QUICK_BYTES: u64 = 256 << 10;
 
 /// Where the file is, and its draft.
 pub trait Home {
@@ -169,6 +171,17 @@ impl Keeper {
             self.due_bytes = self.bytes_written() + self.bytes_written() / GROWTH;
         }
         stepped
+    }
+
+    /// Thins the file at one go, if it has any old time and that is soon done.
+    pub fn thin_at_end(&mut self, home: &mut dyn Home) -> io::Result<()> {
+        if self.file.census.last_index <= self.kept || self.bytes_written() > QUICK_BYTES {
+            return Ok(());
+        }
+        self.copying = None;
+        self.due_index = 0;
+        self.due_bytes = 0;
+        self.thin(home, Duration::MAX)
     }
 
     fn step(&mut self, home: &mut dyn Home, time: Duration) -> io::Result<()> {

@@ -205,6 +205,7 @@ impl Session<'_> {
         let has_summary = !self.settings.quiet && self.settings.series.is_none();
         let (written, ahead) = match self.collect(&mut collector) {
             Ok(()) => {
+                collector.stop_thinning();
                 let reads_ahead = has_summary && READ_AHEAD_BYTES.contains(&collector.bytes_written());
                 let path = place.readable().filter(|_| reads_ahead);
                 parallel::both(path.is_some(), || self.finish(collector), || summary::read_ahead(path?))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use heaplapse_format::extras::Extra;
 use heaplapse_format::{End, Header, Process, ProcessId, Record, Thread, ThreadId, Warning, WarningKind};
-use heaplapse_keep::{Home, Keeper};
+use heaplapse_keep::Keeper;
 use rustc_hash::FxHashSet;
 
 use super::writer::Writer;
@@ -76,10 +76,10 @@ impl Records {
         if let Writer::Keeping(keeper) = &self.writer { Some(keeper) } else { None }
     }
 
-    /// See [`Keeper::thin`].
-    pub(crate) fn thin(&mut self, home: &mut dyn Home, time: Duration) {
+    /// For a step such as [`Keeper::thin`], whose failure leaves the file sound.
+    pub(crate) fn thin(&mut self, step: impl FnOnce(&mut Keeper) -> io::Result<()>) {
         if let (Writer::Keeping(keeper), None) = (&mut self.writer, &self.failure)
-            && let Err(error) = keeper.thin(home, time)
+            && let Err(error) = step(keeper)
         {
             let message = format!(
                 "--keep could not thin the file, which has lost nothing, but grows until a later try works: {error}"

@@ -102,7 +102,9 @@ impl Export<'_> {
             MEMORY_PEAK,
             PARTS,
             LOST,
+            "limit_bytes limit_peak_bytes oom_kills coarse_until_s",
         ]);
+        let limit = recording.limit(self.scope);
         let row = Row::of(id)
             .and(&*uid(header.id))
             .and(&*self.scope_flags())
@@ -121,7 +123,11 @@ impl Export<'_> {
             .io(self.activity.io)
             .and(self.heap.seen.then(|| self.heap.total_change_bytes()))
             .memory_peak(recording.memory(self.scope)?.peak.as_ref())
-            .lost(self.heap.losses.total());
+            .lost(self.heap.losses.total())
+            .and(limit.map(|limit| limit.bytes))
+            .and(limit.and_then(|limit| limit.peak_bytes))
+            .and(limit.map(|limit| limit.oom_kills))
+            .seconds(recording.coarse().map(|coarse| coarse.until_ns));
         connection.execute(&insertion("recordings", &columns), params_from_iter(row.iter()))?;
         Ok(connection.last_insert_rowid().cast_unsigned())
     }

@@ -67,3 +67,9 @@ ALTER TABLE processes ADD COLUMN lost_blocks INTEGER;
 ALTER TABLE sites ADD COLUMN lost_bytes INTEGER;
 ALTER TABLE sites ADD COLUMN lost_blocks INTEGER;
 ALTER TABLE sites ADD COLUMN held_by TEXT;
+
+ALTER TABLE recordings ADD COLUMN limit_bytes INTEGER;
+ALTER TABLE recordings ADD COLUMN limit_peak_bytes INTEGER;
+ALTER TABLE recordings ADD COLUMN oom_kills INTEGER;
+ALTER TABLE recordings ADD COLUMN coarse_until_s REAL;
+ALTER TABLE processes ADD COLUMN oom_killed INTEGER;

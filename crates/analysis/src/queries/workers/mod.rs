@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use heaplapse_format::extras::MERGED_PROCESSES;
 use heaplapse_format::index::{Level, Levels};
 use heaplapse_format::{Error, Exit, Labels, Mode, ProcessId, Result};
 use rustc_hash::FxHashMap;
@@ -85,7 +86,10 @@ impl Recording {
     pub fn workers(&self, scope: &Scope) -> Result<Vec<Worker>> {
         let mut members: BTreeMap<_, Vec<ProcessId>> = BTreeMap::new();
         for id in self.select(scope).processes() {
-            members.entry((&self.process(id).host, &self.process(id).labels)).or_default().push(id);
+            // Processes that `--keep` has merged are still their worker's.
+            let labels: Vec<_> =
+                self.process(id).labels.iter().filter(|(key, _)| *key != MERGED_PROCESSES).collect();
+            members.entry((&self.process(id).host, labels)).or_default().push(id);
         }
         if members.len() < 2 {
             return Ok(Vec::new());
