@@ -85,9 +85,11 @@ fn one_function_in_doubt_leaves_all_alone() {
 }
 
 #[test]
-fn frees_that_are_not_seen_give_a_warning() {
+fn calls_that_are_not_seen_give_a_warning() {
     let folder = toy("", IN_PROGRAM);
-    for (scene, cause) in [("hides", "-flto"), ("destroys", "mi_heap_visit_blocks")] {
+    for (scene, cause) in
+        [("hides", "frees some"), ("inlines", "inlined"), ("destroys", "mi_heap_visit_blocks")]
+    {
         let report = record_unharmed(&folder, &format!("./toy-user {scene}"));
         assert!(matches!(report.warnings("allocator")[..], [warning] if warning.contains(cause)), "{scene}");
     }

@@ -31,8 +31,15 @@ pub(crate) fn answer(asked: &Asked, tree: &mut Tree, context: &mut Context) -> O
         asked.files.first().map(|(_, file)| Arc::clone(file)).or_else(|| context.files.file(key));
     let file = file.as_ref();
     let allocators = &mut context.probes.allocators;
-    let plan = allocators.known(key).or_else(|| Some(allocators.plan(key, file?, asked.pid)))?;
+    let plan = allocators.known(key).or_else(|| Some(allocators.plan(key, file?, asked.pid)));
     let records = &mut context.sink.records;
+    let Some(plan) = plan else {
+        asked.reply.send(&[]);
+        state(false, true, records);
+        let message = "a module that may have an allocator linked in was not searched, for lack of descriptors. Raise the limit with `ulimit -n`";
+        records.warn(Warning::new(WarningKind::Allocator, message));
+        return None;
+    };
 
     if let Note::Patched { index, outcome, .. } = note {
         let outcome = Outcome::from_number(outcome)?;

@@ -176,6 +176,12 @@ pub(crate) fn of_flags(flags: u64, command: &[String], max_stacks: u32) -> Vec<W
                 "{name} destroyed a heap or an arena whose blocks could not be listed, so they show as leaked. Link mimalloc with -Wl,--undefined=mi_heap_visit_blocks, or use jemalloc 5.1 or later"
             ),
         )),
+        flag::ALLOCATIONS_UNSEEN => Some((
+            Kind::Allocator,
+            format!(
+                "{name} has a linked-in allocator that is inlined into its callers, so some or all of its blocks are not counted. Compile the allocator by itself, without -flto"
+            ),
+        )),
         flag::FREES_UNSEEN => Some((
             Kind::Allocator,
             format!(

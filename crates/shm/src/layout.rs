@@ -136,6 +136,8 @@ pub mod flag {
     pub const FREES_UNSEEN: u64 = 1 << 24;
     /// An allocator that is linked in is patched.
     pub const LINKED_IN: u64 = 1 << 25;
+    /// A patched allocator was asked for memory past its entry points.
+    pub const ALLOCATIONS_UNSEEN: u64 = 1 << 26;
 }
 
 /// One writer's logs. A lane serves one thread at a time.

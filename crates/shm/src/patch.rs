@@ -61,6 +61,8 @@ numbered! {
         Control,
         /// `mallctlbymib`
         ControlByMib,
+        /// No entry point, but the slow path of those. Any other caller has had one inlined into it.
+        Refill,
     }
 }
 

@@ -21,12 +21,13 @@ static size_t *reserve;
 __attribute__((constructor)) static void start(void) { reserve = unix_mmap(32 << 20); }
 __attribute__((destructor)) static void end(void) { munmap(reserve, 32 << 20); }
 
-HIDDEN void *toy_mi_malloc_aligned(size_t size, size_t alignment) {
+HIDDEN void *toy__mi_malloc_generic(size_t size) {
     size_t *start = unix_mmap(size + HEADER);
     *start = size;
     return (char *)start + HEADER;
 }
 
+HIDDEN void *toy_mi_malloc_aligned(size_t size, size_t alignment) { return toy__mi_malloc_generic(size); }
 static size_t size_of(void *block) { return *(size_t *)((char *)block - HEADER); }
 HIDDEN void toy_unpatched_release(void *block) { munmap((char *)block - HEADER, size_of(block) + HEADER); }
 HIDDEN void toy_mi_free(void *block) { toy_unpatched_release(block); }
@@ -72,6 +73,7 @@ NAMED void toy_calls(void) {
 
 __attribute__((constructor)) NAMED void toy_constructor(void) { toy_mi_free(toy_mi_malloc(7)); }
 NAMED void toy_hides_frees(void) { REPEAT(3) toy_unpatched_release(toy_mi_malloc(8)); }
+NAMED void toy_inlines(void) { REPEAT(10) toy_mi_free(toy__mi_malloc_generic(8)); }
 NAMED void toy_destroys(void) { toy_mi_heap_destroy(NULL); }
 
 #ifdef BREAKPOINT

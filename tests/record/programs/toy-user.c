@@ -22,6 +22,7 @@ NAMED void by_malloc(void) { free(malloc(50)); }
 int main(int argc, char **argv) {
     const char *function = "toy_calls";
     SCENE("hides") function = "toy_hides_frees";
+    SCENE("inlines") function = "toy_inlines";
     SCENE("destroys") function = "toy_destroys";
     SCENE("forbids") forbid_making_code();
     SCENE("waits") mark("ready"), await_mark("go");

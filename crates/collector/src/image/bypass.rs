@@ -34,7 +34,7 @@ impl Seen<'_> {
     pub(super) fn warn(&self, command: &[String], context: &mut Context) {
         let mut unseen: Vec<_> = self.in_program(command, context).into_iter().collect();
         unseen.extend(self.in_libraries(context));
-        if !unseen.is_empty() || self.flags & flag::ALLOCATORS_UNSEARCHED != 0 {
+        if !unseen.is_empty() || self.flags & (flag::ALLOCATORS_UNSEARCHED | flag::ALLOCATIONS_UNSEEN) != 0 {
             linked_in::state(false, true, &mut context.sink.records);
         }
         if unseen.is_empty() {

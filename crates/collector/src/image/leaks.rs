@@ -38,6 +38,7 @@ const BYPASSED: u64 = flag::OWN_MALLOC
     | flag::PLUGIN_UNSEEN
     | flag::ALLOCATOR_LOOKED_UP
     | flag::OTHER_NAMESPACE
+    | flag::ALLOCATIONS_UNSEEN
     | flag::FREES_UNSEEN
     | flag::DESTRUCTION_UNSEEN;
 

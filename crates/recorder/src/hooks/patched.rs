@@ -167,6 +167,10 @@ impl Call {
                 }
                 self.serve()
             }
+            Action::Refill => {
+                self.patch.allocator.note_refill();
+                real()
+            }
             Action::Control => arenas::control(self.patch, self.arguments),
             Action::ControlByMib => arenas::control_by_mib(self.patch, self.arguments),
         }

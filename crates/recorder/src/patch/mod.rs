@@ -18,7 +18,7 @@ use self::arenas::Arenas;
 pub(crate) use self::prepare::prepare;
 use crate::arch::{Innermost, JUMP_BYTES, STUB_BYTES};
 use crate::glibc::startup;
-use crate::sys;
+use crate::{lane, process, reentry, sys};
 
 /// All that belongs to one patched function. It lies near that, and can be run but not changed.
 #[repr(C, align(64))]
@@ -67,6 +67,8 @@ pub(crate) struct Allocator {
     helper: AtomicUsize,
     /// The link-time addresses and the sizes of its functions that call `mmap`.
     mappers: [[AtomicU32; 2]; MAX_MAPPERS],
+    /// How often its slow path was called with no hook on the way.
+    stray_refills: AtomicU32,
     pub(crate) arenas: Arenas,
 }
 
@@ -87,6 +89,7 @@ impl Allocator {
             patch_count: AtomicUsize::new(0),
             helper: AtomicUsize::new(0),
             mappers: [const { [const { AtomicU32::new(0) }; _] }; _],
+            stray_refills: AtomicU32::new(0),
             arenas: Arenas::new(),
         }
     }
@@ -110,6 +113,7 @@ impl Allocator {
             unsafe { sys::unmap(start, bytes) };
         }
         self.mappers.iter().flatten().for_each(|word| word.store(0, Relaxed));
+        self.stray_refills.store(0, Relaxed);
         self.arenas.clear();
         self.first_entry.store(0, Release);
     }
@@ -118,6 +122,20 @@ impl Allocator {
         let (count, start) = (self.patch_count.load(Acquire), self.patches[0].load(Relaxed));
         // SAFETY: they are there until the allocator is forgotten.
         if count == 0 { &[] } else { unsafe { core::slice::from_raw_parts(start as *const Patch, count) } }
+    }
+
+    /// For each call of its slow path. Inlined entry points lead there soon, and are not seen otherwise.
+    pub(crate) fn note_refill(&self) {
+        /// A few may be the allocator's own, or have been under way when counting began.
+        const HARMLESS: u32 = 3;
+        let is_served =
+            lane::current().is_some_and(|first| reentry::chain(first).any(|lane| lane.serving().is_some()));
+        if !is_served
+            && process::recording().is_some()
+            && self.stray_refills.fetch_add(1, Relaxed) >= HARMLESS
+        {
+            process::raise(flag::ALLOCATIONS_UNSEEN);
+        }
     }
 
     /// `mi_heap_visit_blocks` or `mallctlnametomib`, unless the linker has left it out.

@@ -18,6 +18,8 @@ pub(super) struct Family {
     /// With all these among a stripped module's exports, no entry point can be hidden.
     pub(super) exports: &'static str,
     pub(super) calls: &'static [Calls],
+    /// The slow path behind the entry points that allocate, by each name that builds give it.
+    pub(super) refill: &'static str,
     /// What the recorder calls to learn which blocks go with a heap or an arena.
     pub(super) helper: &'static str,
     /// Parts of the names of the functions that call `mmap`, whatever has been inlined.
@@ -44,6 +46,7 @@ pub(super) static JEMALLOC: Family = Family {
             ((ControlByMib, 0), "mallctlbymib"),
         ],
     ],
+    refill: "malloc_default je_malloc_default private_je_malloc_default",
     helper: "mallctlnametomib",
     mappers: "pages_map os_pages_ pages_commit pages_decommit pages_purge pages_boot",
 };
@@ -111,6 +114,7 @@ pub(super) static MIMALLOC: Family = Family {
         ((Serve, 0), "mi_heap_new mi_heap_new_ex mi_heap_new_in_arena"),
         ((DestroyHeap, 0), "mi_heap_destroy"),
     ]],
+    refill: "_mi_malloc_generic",
     helper: "mi_heap_visit_blocks",
     mappers: "unix_mmap mi_prim_alloc mi_prim_decommit mi_os_prim_alloc mi_os_mem_alloc mi_os_commit",
 };
@@ -140,6 +144,7 @@ static TCMALLOC: Family = Family {
             tc_deletearray_aligned_nothrow",
         ),
     ]],
+    refill: "",
     helper: "",
     mappers: "MmapSysAllocator",
 };
@@ -202,7 +207,8 @@ mod tests {
     fn every_name_is_picked() {
         let families = || FAMILIES.into_iter();
         let tables = families().flat_map(|family| family.calls).chain([&OVERRIDES, &OPERATORS]);
-        let others = families().flat_map(|family| [family.signs, family.exports, family.helper]);
+        let others =
+            families().flat_map(|family| [family.signs, family.exports, family.refill, family.helper]);
         let lists = tables.flat_map(|calls| calls.iter().map(|(_, names)| *names)).chain(others);
         let mappers = [JEMALLOC.mappers, MIMALLOC.mappers, "_ZN16MmapSysAllocator5AllocEmPmm"];
         for name in lists.chain(mappers).chain([PYTHON_SIGN]).flat_map(str::split_whitespace) {

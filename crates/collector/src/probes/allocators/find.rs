@@ -59,8 +59,8 @@ pub(super) fn allocators(all: &Definitions) -> Vec<Found<'_>> {
 }
 
 impl<'a> Table<'a> {
-    fn named(&self, name: &str) -> impl Iterator<Item = &'a Definition> {
-        self.by_name.get(name).into_iter().flatten().copied()
+    fn named(&self, name: &str) -> std::vec::IntoIter<&'a Definition> {
+        self.by_name.get(name).cloned().unwrap_or_default().into_iter()
     }
 
     fn has(&self, name: &str) -> bool {
@@ -111,6 +111,15 @@ impl<'a> Table<'a> {
                     .split_whitespace()
                     .for_each(|name| self.add(&mut found, &format!("{prefix}{name}"), *call));
             }
+        }
+        let refills =
+            family.refill.split_whitespace().flat_map(|name| self.named(&format!("{prefix}{name}")));
+        // A clone is called as the function is, but a part that has been split off is jumped into.
+        for function in
+            refills.filter(|it| it.is_function && !it.name.contains(".cold") && !it.name.contains(".part"))
+        {
+            let entry = Entry { function, call: (Action::Refill, 0), parts: Vec::new() };
+            found.entries.entry(function.address).or_insert(entry);
         }
         let has = |action| found.entries.values().any(|entry| entry.call.0 == action);
         (has(Action::Free) && (has(Action::Allocate) || has(Action::AllocateEach))).then_some(found)

@@ -1,7 +1,7 @@
 //! Decides whether an allocator can be patched, and writes down how.
 
 use heaplapse_shm::note::Note;
-use heaplapse_shm::patch::MAX_TRAMPOLINE_BYTES;
+use heaplapse_shm::patch::{Action, MAX_TRAMPOLINE_BYTES};
 use heaplapse_symbols::Binary;
 
 use super::find::{Entry, Found};
@@ -64,7 +64,8 @@ fn read(entry: &Entry, binary: &Binary) -> Result<(Vec<u8>, Flow), Doubt> {
 fn only_passes_on(entry: &Entry, flow: &Flow, found: &Found) -> bool {
     let own = entry.function.address..entry.function.address.saturating_add(entry.function.size);
     let mut exits = flow.targets.iter().filter(|target| !own.contains(target)).peekable();
-    !flow.does_more_than_jump && exits.peek().is_some() && exits.all(|exit| found.entries.contains_key(exit))
+    let counts = |exit| found.entries.get(exit).is_some_and(|entry| entry.call.0 != Action::Refill);
+    !flow.does_more_than_jump && exits.peek().is_some() && exits.all(counts)
 }
 
 fn trampoline_for(code: &[u8], address: u64, targets: &[u64], binary: &Binary) -> Result<Trampoline, Doubt> {
