@@ -186,6 +186,32 @@ fn a_phone_shows_a_name_its_line_and_its_figure_together() {
     page.has("document.documentElement.scrollWidth", 390);
 }
 
+const KEEPER: &str = r#"#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+char *cache;
+void keep(void) { memset(cache = malloc(64 << 20), 1, 64 << 20); }
+void lose(void) { if (!malloc(400)) abort(); }
+void tell(void) { if (write(1, "hello", 5) != 5) abort(); }
+int main(void) { keep(); for (int i = 0; i < 3; i++) lose(), free(malloc(8)); tell(); return system("$HEAPLAPSE mark run.lapse warm"); }"#;
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_real_run_shows_its_parts_marks_losses_lifetimes_and_io_lines() {
+    let folder = Folder::new();
+    folder.compile("keeper.c", KEEPER);
+    folder.sh("$HEAPLAPSE record -o run.lapse --leaks --lifetimes --no-follow -- ./keeper");
+    let mut page = open(&folder, "");
+    page.has("texts('#memory td')[0].startsWith('heap')", true)
+        .has("parseInt(texts('#memory td')[1]) >= 63", true);
+    page.has("texts('.plot .mark')", json!(["warm"]))
+        .has("texts('.plot .strong')[0].startsWith('Memory, up to')", true);
+    page.click("#sites tr.opens", "keep").has("texts('.held')", json!(["Held by cache"]));
+    page.click("#sites th button", "Lost").has("texts('#sites tr.opens .share')[0]", "1.17 KiB");
+    page.click("#io tr.opens", "tell").has("texts('#io li')", json!(["tellkeeper.c:7", "mainkeeper.c:8"]));
+    page.has("all('#lifetimes td').length > 0", true);
+}
+
 #[test]
 #[ignore = "needs chromium"]
 fn an_empty_section_says_why() {

@@ -11,7 +11,7 @@ mod workers;
 use std::io::Write;
 
 use heaplapse_analysis::{LifetimeClass, Listing, Memory, Metric, Point, Top, Unit, text, units};
-use heaplapse_format::Mode;
+use heaplapse_format::{Mode, ProcessId};
 use serde_json::{Map, Value, json};
 
 use self::io::IoLines;
@@ -55,8 +55,8 @@ impl Export<'_> {
         let (threads, more_threads) =
             self.largest_rows(Table::Threads, &["allocated_bytes", "read", "written"])?;
         for process in &mut processes {
-            let info = &self.recording.processes()[process["process"].as_u64().unwrap_or(0) as usize];
-            process["exit"] = text::ending(info.exit).into();
+            let id = ProcessId(process["process"].as_u64().unwrap_or(0) as u32);
+            process["exit"] = self.recording.ending_of(id).into();
         }
         let (io_lines, footprint) = (IoLines::new(self)?, self.recording.memory(self.scope)?);
         let lifetimes = self.recording.lifetimes(self.scope)?;
@@ -101,8 +101,9 @@ impl Export<'_> {
             "findings": findings,
             "warnings": warnings.collect::<Value>(),
             "timeline": self.chart(&sites)?,
+            "limit": self.recording.limit(self.scope).map(|limit| limit.bytes),
             "memory": self.memory_json(&footprint)?,
-            "groups": sites.groups_json(lifetimes.as_ref()),
+            "groups": sites.groups_json(lifetimes.as_ref())?,
             "lifetimes": lifetimes.map(|lifetimes| lifetimes_json(&lifetimes.of_all())),
             "ioSites": io_sites,
             "tree": tree.into_json(&sites),

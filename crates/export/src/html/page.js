@@ -103,14 +103,14 @@ function sitesSection(section) {
   if (data.notes.stacks) return section.append(empty(data.notes.stacks));
   const layerOf = (group) => data.timeline.layers.findIndex((layer) => data.groups[layer.group] === group);
   const colourOf = (group, other) => (layerOf(group) < 0 ? other : layerColour(layerOf(group)));
-  const name = (group) => html("span", { class: "named" }, swatch(colourOf(group, "var(--rest)")), siteName(group));
+  const name = (group) => html("span", { class: "named" }, swatch(colourOf(group, "var(--rest)")), siteName({ ...group, name: group.name + group.allocator }));
   const trend = { title: "Live over time", cell: (group) => sparkline(group.trend, colourOf(group, "var(--soft)")) };
   const columns = [
     { title: "Allocated by", style: "wide", cell: name, hint: (group) => `${group.name} ${group.place}` },
     ...(data.timeline.t.length > 1 ? [trend] : []),
     ...METRICS,
   ];
-  const detail = (group, key) => [stacksOf(group, key), group.lifetimes?.length && lifetimeTable(group.lifetimes)];
+  const detail = (group, key) => [group.heldBy && html("p", { class: "held code" }, `Held by ${group.heldBy}`), stacksOf(group, key), group.lifetimes?.length && lifetimeTable(group.lifetimes)];
   const sites = table(data.groups, columns, { sortBy: data.metric, first: 12, detail });
   const search = (text) => sites.keep((group) => `${group.name} ${group.place}`.toLowerCase().includes(text));
   const about = html("span", { class: "soft" }, "Stacks that end in the same line of the program's own code share a row. Click a row for its stacks.");

@@ -82,16 +82,22 @@ impl<'a> Sites<'a> {
         layers.iter().take(LAYERS).map(|&(_, at)| (at, &self.groups[at].stacks[..])).collect()
     }
 
-    pub(super) fn groups_json(&self, lifetimes: Option<&Lifetimes>) -> Value {
-        let with_trend = |group: &Group| {
+    pub(super) fn groups_json(&self, lifetimes: Option<&Lifetimes>) -> Result<Value> {
+        let Export { recording, scope, folding, .. } = self.export;
+        let holders = recording.holders(scope)?;
+        let with_details = |group: &Group| {
             let mut object = group_json(&self.export.heap, group);
             object["trend"] = self.history.sum(&group.stacks).into();
+            object["allocator"] = recording.allocator_label(&group.stacks).into();
+            if let Some(way) = holders.held_by(&group.stacks) {
+                object["heldBy"] = shown(&recording.describe_way(&way, folding, " → ")).into();
+            }
             if let Some(lifetimes) = lifetimes {
                 object["lifetimes"] = super::lifetimes_json(&lifetimes.of_sites(&group.stacks));
             }
             object
         };
-        self.groups.iter().map(with_trend).collect()
+        Ok(self.groups.iter().map(with_details).collect())
     }
 }
 

@@ -18,13 +18,18 @@ impl Export<'_> {
         fact(&format!("ran {}", units::time(recording.duration_ns())), "");
         match recording.exit() {
             _ if !recording.is_whole() => fact("incomplete", "bad"),
-            exit @ (Exit::Signal(_) | Exit::Code(1..)) => fact(&text::ending(exit), "bad"),
-            exit => fact(&text::ending(exit), ""),
+            Exit::Signal(_) | Exit::Code(1..) => fact(&recording.ending(), "bad"),
+            _ => fact(&recording.ending(), ""),
         }
-        let amounts = [
-            (self.activity.processes.len(), "process", "processes"),
-            (self.activity.each_thread().len(), "thread", "threads"),
-        ];
+        recording
+            .limit(self.scope)
+            .iter()
+            .for_each(|limit| fact(&format!("limit {}", units::size(limit.bytes)), ""));
+        let (processes, threads) = match self.scope.is_everything() {
+            true => (recording.process_count(), recording.thread_count()),
+            false => (self.activity.processes.len(), self.activity.each_thread().len()),
+        };
+        let amounts = [(processes, "process", "processes"), (threads, "thread", "threads")];
         for (count, one, many) in amounts {
             fact(&units::counted(count, one, many), "");
         }
