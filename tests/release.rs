@@ -11,6 +11,8 @@ fn the_tarball_unpacks_into_a_prefix() {
     folder.sh("(cd dist; sha256sum -c *.sha256); mkdir 'a prefix'; tar -xf dist/*.gz -C 'a prefix' --strip-components 1");
     for file in [
         "lib/slurm/heaplapse.so",
+        "lib/slurm/22.05/heaplapse.so",
+        "include/heaplapse.h",
         "share/man/man1/heaplapse.1",
         "share/bash-completion/completions/heaplapse",
         "share/doc/heaplapse/LICENSE-MIT",

@@ -41,6 +41,8 @@ fn build_shop(crates: &Path, out: &Path) {
     let (shop, mut compiler) = (out.join("shop"), c_compiler());
     compiler.current_dir(&folder).env("PWD", &folder);
     compiler.args(["-std=gnu11", "-g", "-O0", "-pthread", "shop.c", "-o"]).arg(&shop);
+    // Zig's compiler turns this on where it does not optimise.
+    compiler.arg("-fno-sanitize=undefined");
     compiler.arg(format!("-ffile-prefix-map={}=.", folder.display()));
     assert!(compiler.status().expect("cannot run the C compiler").success(), "cannot build the demo");
     println!("cargo::rustc-env=SHOP_PATH={}", shop.display());
@@ -58,7 +60,9 @@ fn main() {
 
     // rustc would link with a version script of its own, which can't give a symbol a version.
     let library = out.join("libheaplapse_recorder.so");
-    let mut linker = c_compiler();
+    // For a build whose own linker lacks the flags below.
+    println!("cargo::rerun-if-env-changed=HEAPLAPSE_RECORDER_LINKER");
+    let mut linker = env::var_os("HEAPLAPSE_RECORDER_LINKER").map_or_else(c_compiler, Command::new);
     // Asking for one hook pulls in the one object that holds them all.
     linker.arg("-Wl,--undefined=malloc");
     linker

@@ -13,6 +13,7 @@ mod lookups;
 mod measures;
 mod memory;
 mod output;
+mod packages;
 pub(crate) mod real_programs;
 mod reentry;
 mod sandboxes;
