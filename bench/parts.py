@@ -20,9 +20,9 @@ SERVERS = {
     "postgres": """
         as=; [ "$(id -u)" = 0 ] && as="setpriv --reuid nobody --regid nogroup --clear-groups"
         PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; export PGHOST=$PWD PGUSER=bench PGDATABASE=postgres
-        $as initdb -N -U bench -D data >/dev/null
+        $as initdb -N -U bench -A trust -D data >/dev/null
         $as postgres -D data -k "$PWD" -h '' -F 2>/dev/null & until pg_isready -q; do sleep 0.1; done
-        pgbench -i -q -s 8 2>/dev/null; pgbench -S -c 8 -R 2000 -T 6 >/dev/null
+        pgbench -i -q -s 8 2>/dev/null; pgbench -n -S -c 8 -R 2000 -T 6 >/dev/null
         kill -INT $!; wait
     """,
     "gunicorn": """

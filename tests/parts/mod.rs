@@ -91,6 +91,14 @@ fn pages_that_forked_workers_share_count_once() {
 }
 
 #[test]
+fn shared_memory_that_workers_divide_counts_whole() {
+    let parts = [0, 0, 0, 0, 64, 0, 0];
+    let report = record_until(&scenes(), &["./scenes", "segment"], |report| ends_with_parts(report, parts));
+    assert!(is_near(&report["totals"]["memory"]["shared"], 64), "{}", report["totals"]);
+    assert!(report.warnings("resident").is_empty());
+}
+
+#[test]
 fn a_spike_between_two_readings_is_the_peak() {
     let (_, report) = scenes().record_with(&["--interval", "1h"], &["./scenes", "spike"]);
     assert!(is_near(&report["totals"]["memory"]["heap"], 96), "{}", report["totals"]);

@@ -75,6 +75,14 @@ static void workers(int copy) {
     while (wait(0) > 0) {}
 }
 
+// Four workers write a quarter each of one segment.
+static void segment(void) {
+    char *shared = map(64 * MIB, MAP_SHARED, -1);
+    for (int i = 0; i < 4; i++)
+        if (!fork()) fill(shared + i * 16 * MIB, 16 * MIB), rest(), _exit(0);
+    while (wait(0) > 0) {}
+}
+
 // Fills 64 MiB with records, puts an entry after each `every`, and frees the records.
 static void fragments(size_t every) {
     enum { RECORD = 1000, RECORDS = 64 * MIB / RECORD };
@@ -118,6 +126,7 @@ int main(int argc, char **argv) {
     SCENE("parts") return every_part(), 0;
     SCENE("shared") return workers(0), 0;
     SCENE("copied") return workers(1), 0;
+    SCENE("segment") return segment(), 0;
     SCENE("spike") return free(table(96 * MIB)), 0;
     SCENE("pinned") fragments(3);
     SCENE("trimmable") fragments(500);

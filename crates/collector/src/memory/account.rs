@@ -63,6 +63,8 @@ pub(super) struct Doubt {
     of_files: u64,
     /// Faults that made it no larger. They are copies, or pages that came and went.
     pub(super) faults: u64,
+    /// New pages of shared memory, which its relatives may or may not have.
+    pub(super) shared_memory: u64,
 }
 
 pub(super) struct Account {

@@ -44,18 +44,22 @@ pub(super) fn settle(members: &mut [&mut Uses], left: &Uses) {
         // shared is so by two at least.
         deal(members, purpose, pool.max(second), 2);
     }
-    for purpose in Use::OF_FILES {
-        let kept: u64 = members.iter().map(|member| member[purpose].share).sum();
-        let mut pool = kept + left[purpose].share;
-        // Shared memory is the family's own, as libraries are not. So it has all that any one member has.
-        if purpose == Use::Shared && members.len() > 1 {
-            let private: u64 = members.iter().map(|member| member[purpose].private).sum();
-            let most = members.iter().map(|member| member[purpose].resident()).max().unwrap_or(0);
-            pool = pool.max(most.saturating_sub(private));
-        }
-        if pool != kept {
-            deal(members, purpose, pool, 1);
-        }
+    for purpose in Use::OF_FILES.into_iter().filter(|&purpose| left[purpose].share != 0) {
+        let pool = members.iter().map(|member| member[purpose].share).sum::<u64>() + left[purpose].share;
+        deal(members, purpose, pool, 1);
+    }
+    // Shared memory is the family's own, as libraries are not. So it has all that any one member has.
+    if members.len() > 1 {
+        let most = members.iter().map(|member| member[Use::Shared].resident()).max();
+        raise_shared_memory(members, most.unwrap_or(0));
+    }
+}
+
+/// Makes the members' shared memory add up to `bytes`, if it is less.
+pub(super) fn raise_shared_memory(members: &mut [&mut Uses], bytes: u64) {
+    if members.iter().map(|member| member[Use::Shared].own()).sum::<u64>() < bytes {
+        let private: u64 = members.iter().map(|member| member[Use::Shared].private).sum();
+        deal(members, Use::Shared, bytes - private, 1);
     }
 }
 

@@ -43,7 +43,8 @@ use crate::probes::static_data::StaticData;
 use crate::{clock, warnings};
 
 const MILLISECOND: u64 = 1_000_000;
-/// A round goes on in the next interval once it has taken this much CPU time.
+/// A round goes on in the next interval once it has taken this much CPU time, and pauses while its debt is as large as
+/// its savings can be.
 const ROUND_STEP_NS: u64 = 25 * MILLISECOND;
 /// A round is due at this much doubt, or this share of all memory if that is more...
 const LEAST_DOUBT: u64 = 256 << 10;
@@ -52,6 +53,9 @@ const DOUBT_DIVISOR: u64 = 64;
 const ROUND_EVERY_NS: u64 = 30_000 * MILLISECOND;
 /// A family's samples are looked at once its faults could have copied this share of what it shares.
 const COPIES_DIVISOR: u64 = 32;
+/// Its shared memory is, once the members have gained this share of its memory in that, in those that have most of it.
+const SHARED_MEMORY_DIVISOR: u64 = 4;
+const MOST_SAMPLED: usize = 32;
 
 /// How an image came by its first pages.
 #[derive(Clone, Copy)]
@@ -88,7 +92,7 @@ pub(crate) struct Ledger {
     round: Vec<ProcessId>,
     round_ns: u64,
     for_readings: Budget,
-    for_copies: Budget,
+    for_samples: Budget,
     for_census: Budget,
     static_data: StaticData,
     high_water: HighWater,
@@ -102,7 +106,7 @@ impl Default for Ledger {
             round: Vec::new(),
             round_ns: clock::monotonic_ns(),
             for_readings: Budget::new(0.004, 40 * MILLISECOND),
-            for_copies: Budget::new(0.002, 20 * MILLISECOND),
+            for_samples: Budget::new(0.002, 20 * MILLISECOND),
             for_census: Budget::new(0.002, 40 * MILLISECOND),
             static_data: StaticData::default(),
             high_water: HighWater::default(),
@@ -132,7 +136,7 @@ impl Ledger {
         let counted: FxHashMap<_, _> =
             sink.intervals.rows.processes.iter().map(|row| (row.process, *row)).collect();
         self.follow(images, &counted);
-        self.look_for_copies(images);
+        self.sample_families(images);
         self.go_on_with_round(images, &mut sink.records);
         self.take_census(images, sink);
 
@@ -185,7 +189,8 @@ impl Ledger {
             let Some(account) = self.accounts.get_mut(&id) else { continue };
             let shared = account.model.uses[Use::Shared].shared;
             account.follow(counted.get(&id), peers);
-            if account.model.uses[Use::Shared].shared > shared {
+            if let gained @ 1.. = account.model.uses[Use::Shared].shared.saturating_sub(shared) {
+                account.doubt.shared_memory += gained;
                 left.entry(account.family).or_default();
             }
         }
@@ -209,35 +214,20 @@ impl Ledger {
         families.into_values()
     }
 
-    fn look_for_copies(&mut self, images: &Images) {
-        if self.for_copies.balance() < 0.0 || self.accounts.values().all(|account| account.doubt.faults == 0)
-        {
+    fn sample_families(&mut self, images: &Images) {
+        let is_in_doubt = |account: &Account| account.doubt.faults != 0 || account.doubt.shared_memory != 0;
+        if self.for_samples.balance() < 0.0 || !self.accounts.values().any(is_in_doubt) {
             return;
         }
         let start_ns = thread_cpu_ns();
         for mut members in self.families() {
             members.retain(|member| member.end.is_none());
-            let shared = |member: &Account| member.model.uses.anonymous().shared;
-            let faults = members.iter().fold(0u64, |sum, member| sum.saturating_add(member.doubt.faults));
-            let all_shared: u64 = members.iter().map(|member| shared(member)).sum();
-            let is_watched =
-                |member: &Account| shared(member) >= LEAST_WATCHED && images.readable(member).is_some();
-            if members.len() < 2
-                || faults < all_shared / COPIES_DIVISOR
-                || !members.iter().any(|it| is_watched(it))
-            {
-                continue;
+            if members.len() > 1 {
+                look_at_shared_memory(&mut members, images);
+                look_for_copies(members, images);
             }
-            let mut after_fork = None;
-            for member in members.iter_mut().rev().filter(|member| is_watched(member)) {
-                if member.watch.is_none() {
-                    member.watch = after_fork.get_or_insert_with(|| Watch::after_fork(member.pid)).clone();
-                }
-                member.look_for_copies(faults);
-            }
-            settle(members, &Uses::default());
         }
-        self.for_copies.charge_since(start_ns);
+        self.for_samples.charge_since(start_ns);
     }
 
     /// Of one process, the one with the widest gap.
@@ -275,6 +265,9 @@ impl Ledger {
             // Relatives are read one after the other.
             self.round.sort_by_key(|id| Reverse((self.accounts[id].family, *id)));
         }
+        if self.for_readings.balance() < -1.0 {
+            return;
+        }
         let mut sizes: FxHashMap<ProcessId, usize> = FxHashMap::default();
         self.accounts.values().for_each(|account| *sizes.entry(account.family).or_default() += 1);
         let start_ns = thread_cpu_ns();
@@ -295,6 +288,40 @@ impl Ledger {
         }
         self.for_readings.charge_since(start_ns);
     }
+}
+
+fn look_at_shared_memory(members: &mut [&mut Account], images: &Images) {
+    let gained: u64 = members.iter().map(|member| member.doubt.shared_memory).sum();
+    let memory: u64 = members.iter().map(|member| member.model.parts().total()).sum();
+    if gained < LEAST_WATCHED.max(memory / SHARED_MEMORY_DIVISOR) {
+        return;
+    }
+    members.iter_mut().for_each(|member| member.doubt.shared_memory = 0);
+    let mut users: Vec<_> = members.iter().filter(|member| images.readable(member).is_some()).collect();
+    users.sort_by_key(|member| Reverse(member.model.uses[Use::Shared].resident()));
+    let pids: Vec<_> = users.iter().take(MOST_SAMPLED).map(|member| member.pid).collect();
+    if let Some(bytes) = watch::shared_memory_in_use(&pids) {
+        let mut uses: Vec<_> = members.iter_mut().map(|member| &mut member.model.uses).collect();
+        family::raise_shared_memory(&mut uses, bytes);
+    }
+}
+
+fn look_for_copies(mut members: Vec<&mut Account>, images: &Images) {
+    let shared = |member: &Account| member.model.uses.anonymous().shared;
+    let faults = members.iter().fold(0u64, |sum, member| sum.saturating_add(member.doubt.faults));
+    let all_shared: u64 = members.iter().map(|member| shared(member)).sum();
+    let is_watched = |member: &Account| shared(member) >= LEAST_WATCHED && images.readable(member).is_some();
+    if faults < all_shared / COPIES_DIVISOR || !members.iter().any(|member| is_watched(member)) {
+        return;
+    }
+    let mut after_fork = None;
+    for member in members.iter_mut().rev().filter(|member| is_watched(member)) {
+        if member.watch.is_none() {
+            member.watch = after_fork.get_or_insert_with(|| Watch::after_fork(member.pid)).clone();
+        }
+        member.look_for_copies(faults);
+    }
+    settle(members, &Uses::default());
 }
 
 /// Those that have ended keep their shares only if no relative is left to take them.

@@ -96,8 +96,7 @@ impl Reading {
     fn name_file(&mut self, region: &Region) -> Use {
         let name = if region.name == "/dev/zero" { SHARED_ANONYMOUS_NAME } else { &region.name };
         *self.files.entry(name.into()).or_default() += region.proportional;
-        let is_memory = SHARED_MEMORY.iter().any(|start| region.name.starts_with(start));
-        if region.is_shared && is_memory { Use::Shared } else { Use::Files }
+        if is_shared_memory(region) { Use::Shared } else { Use::Files }
     }
 
     /// The longest stretch has what the others leave, so a region that is all one needs no look at its pages.
@@ -125,6 +124,13 @@ impl Reading {
         }
         Some(())
     }
+}
+
+/// The program's, and not the recorder's.
+pub(super) fn is_shared_memory(region: &Region) -> bool {
+    region.is_shared
+        && region.name != SEGMENT_NAME
+        && SHARED_MEMORY.iter().any(|start| region.name.starts_with(start))
 }
 
 pub(super) fn overlapping<'a>(pieces: &'a [Piece], range: &Range<u64>) -> &'a [Piece] {

@@ -1,9 +1,10 @@
-//! A sample of the pages that a process shares with its family. It tells how many were copied, at a cost that does not
-//! grow with the process.
+//! Samples of the pages that a family shares. They tell how many were copied, and how much shared memory is in use,
+//! at a cost that does not grow with the processes.
 
 use std::ops::Range;
 
-use super::pages::Pages;
+use super::pages::{Pages, fraction};
+use super::reading::is_shared_memory;
 use crate::ids::Pid;
 use crate::probes::pagemap::{Page, Pagemap};
 use crate::probes::smaps::{Region, Regions};
@@ -45,6 +46,29 @@ impl Watch {
         let private = pages.iter().filter(|&&page| page == Page::Private).count() as u64;
         Some((private, private + self.0.len() as u64))
     }
+}
+
+/// How much of the first process's shared memory is resident in any of them. Relatives have it at the same addresses.
+pub(super) fn shared_memory_in_use(pids: &[Pid]) -> Option<u64> {
+    /// Neighbours cost no more to ask for than one page.
+    const RUN: u64 = 8;
+    /// With fewer runs that have any page, the sample says too little.
+    const FEWEST_HITS: usize = 24;
+    let regions = Regions::without_sizes(*pids.first()?).ok()?;
+    let segments = regions.all.iter().filter(|region| is_shared_memory(region));
+    let addresses = spread(segments.clone(), PAGES);
+    let mut in_use = vec![0u64; addresses.len()];
+    for pagemap in pids.iter().filter_map(|&pid| Pagemap::open(pid)) {
+        for (bits, &address) in
+            in_use.iter_mut().zip(&addresses).filter(|(bits, _)| bits.count_ones() < RUN as u32)
+        {
+            let pages = pagemap.pages(address, RUN).into_iter().flatten();
+            *bits |= pages.fold(0, |bits, page| bits << 1 | u64::from(page.is_resident()));
+        }
+    }
+    let pages = in_use.iter().map(|bits| u64::from(bits.count_ones())).sum();
+    let bytes = fraction(segments.map(Region::bytes).sum(), pages, RUN * addresses.len() as u64);
+    (in_use.iter().filter(|&&bits| bits != 0).count() >= FEWEST_HITS).then_some(bytes)
 }
 
 fn writable(regions: &Regions) -> impl Iterator<Item = &Region> + Clone {
