@@ -21,7 +21,7 @@ pub(super) fn find(subject: &Subject) -> Result<Vec<Finding>> {
     let Some(peak) = footprint.peak.filter(|_| subject.has_memory()) else { return Ok(Vec::new()) };
     let bytes = |kib: Option<Max>| kib.map_or(0, Max::kib_as_bytes);
     let holders: FxHashSet<_> = footprint.holders.iter().map(|(id, _)| *id).collect();
-    let mut children = subject.rows_until(peak.index + 1, |row: &ProcessMemory| row.process)?;
+    let mut children = subject.rows_until(subject.end_index(), |row: &ProcessMemory| row.process)?;
     children.retain(|row| {
         holders.contains(&row.process)
             && bytes(row.copied) >= LEAST_OF_CHILD.max(bytes(row.inherited) / INHERITED_DIVISOR)

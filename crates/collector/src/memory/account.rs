@@ -52,6 +52,8 @@ struct Heritage {
     /// Resident at the fork, and copied since.
     resident: u64,
     copied: u64,
+    /// Found to be its own beyond the faults that were known. Those are sampled a moment earlier.
+    unmatched: u64,
 }
 
 /// By how much a process's pages may differ from its model, in bytes.
@@ -148,7 +150,7 @@ impl Account {
         let Demand { live, overhead, reach, mapped, .. } = parent.model.demand();
         self.model = parent.model.fork();
         let resident = self.model.uses.anonymous().shared;
-        self.heritage = Heritage { live, overhead, reach, pieces, mapped, resident, copied: 0 };
+        self.heritage = Heritage { live, overhead, reach, pieces, mapped, resident, copied: 0, unmatched: 0 };
         self.family = parent.family;
         self.sites = parent.sites.clone();
         self.in_huge_pages = parent.in_huge_pages;
@@ -193,7 +195,9 @@ impl Account {
             + status.shared_memory.abs_diff(old_status.shared_memory);
         let faulted = new.minor_faults.saturating_sub(old.minor_faults).saturating_mul(page_bytes());
         let faults = faulted.saturating_sub(resident.saturating_sub(before.resident()));
-        let may_be_copies = faults.min(self.model.uses.anonymous().shared);
+        let matched = faults.min(std::mem::take(&mut self.heritage.unmatched));
+        self.heritage.copied += matched;
+        let may_be_copies = (faults - matched).min(self.model.uses.anonymous().shared);
         self.doubt.new = resident.abs_diff(before.resident()).max(of_files) + may_be_copies;
         self.doubt.all = self.doubt.all.saturating_add(self.doubt.new);
         self.doubt.of_files += of_files;
@@ -202,8 +206,9 @@ impl Account {
 
     /// Takes in that so many of its shared bytes are its own now. Those that it did not copy, another has.
     fn note_unshared(&mut self, bytes: u64) {
-        let copied = self.heritage.copied + bytes.min(std::mem::take(&mut self.doubt.faults));
-        self.heritage.copied = copied.min(self.heritage.resident);
+        let copied = bytes.min(std::mem::take(&mut self.doubt.faults));
+        self.heritage.copied += copied;
+        self.heritage.unmatched += bytes - copied;
     }
 
     /// Looks at the sample of its shared pages. `faults` are its whole family's: each copy takes one.
@@ -325,7 +330,7 @@ impl Account {
             recorder: self.model.recorder.total(),
             swapped: status.swapped,
             inherited: self.heritage.resident,
-            copied: self.heritage.copied,
+            copied: self.heritage.copied.min(self.heritage.resident),
         };
         match self.end {
             Some(_) => self.written.row(self.id, Parts::default(), brief.or(Some(parts)), besides),
