@@ -1,5 +1,6 @@
 //! `record --pid`. `HEAPLAPSE_ATTACHES` sets how many times in a row the long tests attach.
 
+mod annotations;
 mod counts;
 mod others;
 mod refusals;
