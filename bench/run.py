@@ -11,6 +11,7 @@ import changes
 import footprint
 import interpreter
 import linked
+import pools
 import scans
 import speed
 from measure import Failure
@@ -29,6 +30,7 @@ BENCHMARKS = {
     changes.instructions: 1,
     interpreter.python: 5,
     linked.linked: 9,
+    pools.annotated: 9,
     scans.scans: 3,
     footprint.memory: 1,
     footprint.idle: 1,
