@@ -129,7 +129,7 @@ impl<'a> Export<'a> {
     /// What a reader of the numbers must know, for formats with a place for comments.
     fn remarks(&self) -> Vec<String> {
         let scope = (!self.scope.is_everything()).then(|| format!("scope: {}", self.scope_flags()));
-        let warnings = self.recording.warnings().into_iter();
+        let warnings = self.recording.brief_warnings(&self.heap).into_iter();
         let warnings = warnings.map(|warning| format!("warning: {}", text::visible(&warning.message)));
         scope.into_iter().chain(warnings).collect()
     }
