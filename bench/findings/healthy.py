@@ -1,4 +1,4 @@
-"""Real programs that have no leak, each as a shell script. run.py defines `record`, `serve` and `load`."""
+"""Real programs that have no leak, each as a shell script. judge.py defines `record`, `serve` and `load`."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,9 @@ END
     "nginx": tuning("""
         echo 'daemon off; pid pid; events {} http { access_log off; server { listen 8000; return 200 ok; } }' > conf
         serve 'load http 8000 3000' nginx -p $PWD -c conf -e stderr"""),
-    "sqlite": tuning('work=".read $BENCH/workloads/sqlite_work.sql"; record sqlite3 :memory: "$work" "$work" "$work"'),
+    "sqlite": tuning(
+        'work=".read $BENCH/workloads/sqlite_work.sql"; record sqlite3 :memory: "$work" "$work" "$work"'
+    ),
     "perl": tuning("record perl $BENCH/workloads/perl_work.pl 3"),
     "python": tuning("record /usr/bin/python3 $BENCH/workloads/python_work.py 3"),
     "lru-cache": tuning("""
@@ -45,7 +47,9 @@ for number in range(10_000):
         time.sleep(0.01)
 END
         record /usr/bin/python3 cache.py"""),
-    "jq": tuning("seq 400000 > in; record jq -s 'map({key: tostring, value: [.]}) | from_entries | length' in"),
+    "jq": tuning(
+        "seq 400000 > in; record jq -s 'map({key: tostring, value: [.]}) | from_entries | length' in"
+    ),
     "memcached": held_out("serve 'load memcached 8000 9000' memcached -u root -p 8000 -m 2 -I 512k"),
     "postgres": held_out("""
         bin=$(echo /usr/lib/postgresql/*/bin); user='unshare --user --map-user=1000'
@@ -60,7 +64,9 @@ END
     "javac": held_out("""
         { echo 'class Many {'; seq -f 'String m%g(int n) { return java.util.List.of(n) + ""; }' 300; echo '}'; } > Many.java
         record javac Many.java"""),
-    "ruby": held_out("""record ruby -rjson -e 'p JSON.parse(JSON.dump((1..300000).map { {id: _1, s: "n#{_1}" * 5} })).size'"""),
+    "ruby": held_out(
+        """record ruby -rjson -e 'p JSON.parse(JSON.dump((1..300000).map { {id: _1, s: "n#{_1}" * 5} })).size'"""
+    ),
     "gawk": held_out("seq 2000000 > in; record gawk '{ seen[$1 \"k\"]++ } END { print length(seen) }' in"),
     "xmllint": held_out("""
         { echo '<a>'; seq -f '<b id="%.0f">text<c/></b>' 900000; echo '</a>'; } > in.xml
@@ -73,5 +79,7 @@ END
         record sh -c 'git add . && git -c user.name=a -c user.email=a@example.org commit -qm all && git gc -q'"""),
     "rsync": held_out("rm -rf copy; record rsync -a --bwlimit=6m /usr/include/c++ /usr/include/linux copy"),
     "xz": held_out("seq 700000 > in; record xz -T2 -c in"),
-    "vim": held_out("seq 400000 > in; record vim -es -u NONE -c '%s/1/one/g' -c 'sort' -c 'g/7/normal Ax' -c 'q!' in"),
+    "vim": held_out(
+        "seq 400000 > in; record vim -es -u NONE -c '%s/1/one/g' -c 'sort' -c 'g/7/normal Ax' -c 'q!' in"
+    ),
 }

@@ -7,7 +7,9 @@ from typing import NamedTuple
 TALLY = b"\x01"
 
 C_LINE = '{ void *volatile lost; if (getenv("PLANTED")) lost = malloc(SIZE), fputc(1, stderr); }'
-CXX_LINE = 'if (getenv("PLANTED")) { new std::vector<char>(SIZE - sizeof(std::vector<char>)); fputc(1, stderr); }'
+CXX_LINE = (
+    'if (getenv("PLANTED")) { new std::vector<char>(SIZE - sizeof(std::vector<char>)); fputc(1, stderr); }'
+)
 RUST_LINE = (
     'if std::env::var_os("PLANTED").is_some() '
     '{ std::hint::black_box("x".repeat(SIZE).leak()); eprint!("\\x01"); }'

@@ -36,14 +36,18 @@ def record(heaplapse: Path, folder: Path, name: str, script: str, **variables: s
     if not out.exists():
         work = folder / name.removesuffix("-unplanted")
         work.mkdir(exist_ok=True)
-        env = os.environ | variables | {"HEAPLAPSE": str(heaplapse), "OUT": str(out), "BENCH": str(HERE.parent)}
+        env = (
+            os.environ | variables | {"HEAPLAPSE": str(heaplapse), "OUT": str(out), "BENCH": str(HERE.parent)}
+        )
         with open(folder / f"{name}.log", "w") as log:
             command = ["unshare", "--net", "bash", "-ec", PRELUDE + script]
             done = subprocess.run(command, cwd=work, env=env, stdout=subprocess.DEVNULL, stderr=log)
         if done.returncode:
             out.unlink(missing_ok=True)
             sys.exit(f"{name} failed; see {log.name}")
-    return json.loads(subprocess.check_output([heaplapse, "report", out, "--json", "--top", "1"]))
+    printed = subprocess.check_output([heaplapse, "report", out, "--json", "--top", "1"])
+    report: dict[str, Any] = json.loads(printed)
+    return report
 
 
 def alarms(report: dict[str, Any]) -> list[dict[str, Any]]:
@@ -86,12 +90,17 @@ def main() -> None:
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
 
     print("| Program | Ran | Findings |\n|---|--:|---|")
+
+    def is_chosen(name: str, held_out: bool) -> bool:
+        return not args.names or name in args.names or ("held-out" if held_out else "tuning") in args.names
+
     wrong = []
-    for judge, programs in [(judge_healthy, HEALTHY), (judge_planted, PLANTED)]:
-        for name, program in programs.items():
-            is_chosen = not args.names or {name, "held-out" if program.held_out else "tuning"} & {*args.names}
-            if is_chosen and not judge(heaplapse, folder, name, program):
-                wrong.append(name)
+    for name, program in HEALTHY.items():
+        if is_chosen(name, program.held_out) and not judge_healthy(heaplapse, folder, name, program):
+            wrong.append(name)
+    for name, plant in PLANTED.items():
+        if is_chosen(name, plant.held_out) and not judge_planted(heaplapse, folder, name, plant):
+            wrong.append(name)
     if wrong:
         sys.exit(f"wrong: {', '.join(wrong)}")
 
