@@ -41,7 +41,9 @@ def build_of(base: str) -> str:
     if Path(base).is_file():
         return str(Path(base).resolve())
     git = ["git", "-C", str(REPOSITORY)]
-    found = subprocess.run([*git, "rev-parse", "--verify", f"{base}^{{commit}}"], capture_output=True, text=True)
+    found = subprocess.run(
+        [*git, "rev-parse", "--verify", f"{base}^{{commit}}"], capture_output=True, text=True
+    )
     if found.returncode:
         raise Failure(f"{base} is neither a file nor a commit")
     folder = REPOSITORY / "target" / "bench" / found.stdout.strip()
@@ -77,21 +79,34 @@ def beside(programs: Programs, args: Namespace, out: Output) -> None:
         if workload.smaller:
             added = [added[0] + old.wall - 1, added[1] + new.wall - 1]
         out.target(new.wall <= old.wall + speed.NOISE, f"{name} went from {old.wall:.2f}x to {new.wall:.2f}x")
-        out.target(new.size <= 1.5 * old.size, f"the file of {name} is {new.size / old.size:.2f} times as large")
-        out.row(name, f"{old.wall:.2f}x", f"{new.wall:.2f}x", f"{old.size / 1e3:.1f}", f"{new.size / 1e3:.1f}")
+        out.target(
+            new.size <= 1.5 * old.size, f"the file of {name} is {new.size / old.size:.2f} times as large"
+        )
+        out.row(
+            name, f"{old.wall:.2f}x", f"{new.wall:.2f}x", f"{old.size / 1e3:.1f}", f"{new.size / 1e3:.1f}"
+        )
     print(f"\nAdded time, summed over the heap workloads: {added[0]:.2f} then, {added[1]:.2f} now")
 
 
 def instructions_for_each_block(programs: Programs, command: Command, *flags: str) -> float:
     """All that the recorder's library runs, over the number of allocations."""
     with tempfile.TemporaryDirectory() as folder:
-        whole = [*programs.record(*flags), "valgrind", "--tool=callgrind", "--callgrind-out-file=profile", *command]
+        whole = [
+            *programs.record(*flags),
+            "valgrind",
+            "--tool=callgrind",
+            "--callgrind-out-file=profile",
+            *command,
+        ]
         finish(start(whole, folder), whole)
         annotate = ["callgrind_annotate", "--threshold=100", "--auto=no", "profile"]
         functions = subprocess.check_output(annotate, cwd=folder, text=True).splitlines()
         report = [programs.heaplapse, "report", "--json", "--top", "0", "out.lapse"]
         allocations = json.loads(subprocess.check_output(report, cwd=folder))["totals"]["allocations"]
-    return sum(int(line.split()[0].replace(",", "")) for line in functions if "/libheaplapse" in line) / allocations
+    return (
+        sum(int(line.split()[0].replace(",", "")) for line in functions if "/libheaplapse" in line)
+        / allocations
+    )
 
 
 def instructions(programs: Programs, args: Namespace, out: Output) -> None:
@@ -101,7 +116,9 @@ def instructions(programs: Programs, args: Namespace, out: Output) -> None:
     out.table("Workload", *builds)
     for name in args.names or ("churn-1", "containers", "deep", "handoff"):
         workload = programs.workloads(CALLGRIND_SHARE)[name]
-        counts = [instructions_for_each_block(build, workload.command, *workload.flags) for build in builds.values()]
+        counts = [
+            instructions_for_each_block(build, workload.command, *workload.flags) for build in builds.values()
+        ]
         if name == "churn-1":
             out.target(counts[-1] <= CHURN_INSTRUCTIONS, f"{counts[-1]:.0f} instructions on {name}")
         out.target(counts[-1] <= 1.02 * counts[0], f"{name} went from {counts[0]:.0f} to {counts[-1]:.0f}")
