@@ -105,7 +105,7 @@ impl Blocks {
     }
 
     /// The one that has this address in it.
-    fn find(&self, address: u64) -> Option<usize> {
+    pub(super) fn find(&self, address: u64) -> Option<usize> {
         let among = self
             .by_page
             .get(&(address >> PAGE_BITS))
@@ -168,6 +168,10 @@ impl Graph {
             let last = blocks.all[..firsts.len()].last();
             if let Some(block) = last.filter(|block| word.place < block.start() + block.size()) {
                 edges.extend(reader.edge(word, word.place - block.start()));
+                if has_python_objects && word.place == block.start() && python::says_immortal(word) {
+                    let edge = Edge::new(firsts.len() - 1, true);
+                    from_roots.push(RootEdge { origin: Origin::Immortal, place: word.place, edge });
+                }
                 continue;
             }
             let is_in_glibc_heap = heaps.peek().is_some_and(|heap| heap.start <= word.place);

@@ -77,6 +77,7 @@ impl<'a> Namer<'a> {
             Origin::Named(index) if mappings[index].is_shared => "shared memory".into(),
             Origin::Named(index) => format!("a mapping of {}", file_name(&mappings[index].name)),
             Origin::Pool => "a pool's own memory".into(),
+            Origin::Immortal => "the interpreter, which never frees it".into(),
             Origin::Loader => "the dynamic loader".into(),
             Origin::OlderBlocks => "a block from before the fork or attach".into(),
             Origin::OwnMapping(_) | Origin::Anonymous => "anonymous memory".into(),

@@ -10,6 +10,7 @@ use heaplapse_format::StackId;
 use super::glibc::CONTROL_BLOCK_REACH;
 use super::graph::Blocks;
 use super::layers::Layers;
+use super::python;
 use super::snapshot::Snapshot;
 
 /// The loader's own mappings are smaller than this, and what other allocators map for their tables is not.
@@ -41,6 +42,8 @@ pub(super) enum Origin {
     /// What the program's own pools are carved from.
     Pool,
     Loader,
+    /// No memory: an object of Python's that says so of itself.
+    Immortal,
     /// An allocator's memory that may have blocks from before a fork or an attach.
     OlderBlocks,
     Anonymous,
@@ -74,6 +77,9 @@ impl Roots {
         roots.add_threads(snapshot);
         blocks.uncounted.iter().for_each(|(range, origin)| roots.0.add(range.clone(), *origin));
         roots.find_other_allocators(blocks, pages, allocators, has_older_blocks);
+        if allocators.has_python_objects {
+            roots.add_first_object(snapshot, blocks, pages);
+        }
         roots
     }
 
@@ -146,6 +152,19 @@ impl Roots {
             } else if allocators.has_python_objects && allocators.mappings.is_some() {
                 used.iter()
                     .for_each(|page| self.0.remove(page.start.max(range.start)..page.end.min(range.end)));
+            }
+        }
+    }
+
+    /// It is in no table, but lies among the counted ones, and one of the interpreter's globals points to it.
+    fn add_first_object(&mut self, snapshot: &Snapshot, blocks: &Blocks, pages: &[Range<u64>]) {
+        let data = snapshot.modules.iter().flat_map(|module| &module.data);
+        for address in data.flat_map(|data| snapshot.words.within(data)).map(|word| word.value) {
+            let page = pages.get(pages.partition_point(|page| page.end <= address));
+            let is_in_arena = page.is_some_and(|page| page.contains(&address))
+                && !snapshot.glibc_heaps.iter().any(|heap| heap.contains(&address));
+            if is_in_arena && self.0.at(address).is_none() && blocks.find(address).is_none() {
+                self.0.add(address..address + python::FIRST_OBJECT_BYTES, Origin::Anonymous);
             }
         }
     }

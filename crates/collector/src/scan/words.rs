@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use heaplapse_shm::layout::tables::{LEAF_BITS, MIDDLE_BITS, TOP_BITS};
 use heaplapse_trace::Memory;
 
-use super::glibc;
+use super::{glibc, python};
 
 const ADDRESS_BITS: u32 = TOP_BITS + MIDDLE_BITS + LEAF_BITS;
 const ADDRESS_MASK: u64 = (1 << ADDRESS_BITS) - 1;
@@ -58,7 +58,7 @@ impl Piece {
     }
 }
 
-/// Tells most other data from pointers, quickly.
+/// Tells most other data from pointers, quickly. It also keeps what says that an object of Python's is immortal.
 pub(super) struct Targets {
     lowest: u64,
     coarse: Vec<bool>,
@@ -67,7 +67,9 @@ pub(super) struct Targets {
 impl Targets {
     pub(super) fn new(ranges: impl Iterator<Item = Range<u64>>) -> Self {
         let mut targets = Self { lowest: u64::MAX, coarse: vec![false; 1 << (ADDRESS_BITS - COARSE_BITS)] };
-        for Range { start, end } in ranges.filter(|range| range.end <= 1 << ADDRESS_BITS) {
+        for Range { start, end } in
+            ranges.chain([python::IMMORTAL_COUNTS]).filter(|range| range.end <= 1 << ADDRESS_BITS)
+        {
             targets.lowest = targets.lowest.min(start);
             targets.coarse[(start >> COARSE_BITS) as usize..=((end - 1) >> COARSE_BITS) as usize].fill(true);
         }
@@ -126,6 +128,14 @@ impl Words {
     /// In order.
     pub(super) fn all(&self) -> impl Iterator<Item = Word> {
         self.pieces.iter().flat_map(|piece| piece.words.iter().map(|&packed| piece.unpack(packed)))
+    }
+
+    /// In order.
+    pub(super) fn within(&self, range: &Range<u64>) -> impl Iterator<Item = Word> {
+        let first = self.pieces.partition_point(|piece| piece.start <= range.start).saturating_sub(1);
+        let pieces = self.pieces[first..].iter().take_while(|piece| piece.start < range.end);
+        let words = pieces.flat_map(|piece| piece.words.iter().map(|&packed| piece.unpack(packed)));
+        words.filter(|word| range.contains(&word.place))
     }
 
     pub(super) fn value_at(&self, place: u64) -> Option<u64> {
