@@ -11,6 +11,7 @@ mod export;
 mod files;
 mod findings;
 mod keep;
+mod leaks;
 mod marks;
 mod out_of_memory;
 mod parts;
