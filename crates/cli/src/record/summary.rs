@@ -45,7 +45,13 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
             }
             say_rest(findings.len().saturating_sub(MAX_FINDINGS), "finding is", "findings are");
         }
-        None => say(&format!("the findings take longer. See them with: heaplapse report {file}")),
+        None => {
+            // Nothing else says why the program died.
+            if let Ok(Some(finding)) = recording.out_of_memory_finding(folding) {
+                say(&format!("{}: {}", finding.kind.name(), finding.message));
+            }
+            say(&format!("the findings take longer. See them with: heaplapse report {file}"));
+        }
     }
     totals.iter().chain(&memory(&recording, &usage)).for_each(|line| say(line));
     // Nearly every program uses some stripped library, which must not push another warning out.
@@ -97,7 +103,7 @@ fn totals(recording: &Recording, usage: &Usage, folding: &Folding) -> Vec<String
     if !usage.seen {
         return Vec::new();
     }
-    let (totals, processes) = (usage.totals, recording.processes().len());
+    let (totals, processes) = (usage.totals, recording.process_count());
     let lost =
         usage.losses.total().map(|lost| format!(", {} lost", units::size(lost.bytes))).unwrap_or_default();
     let mut lines = vec![format!(
