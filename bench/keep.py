@@ -23,7 +23,7 @@ def anonymous_kib(pid: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("heaplapse")
-    parser.add_argument("--hour-ms", type=int, default=200, help="how long an hour lasts")
+    parser.add_argument("--hour-ms", type=int, default=500, help="how long an hour lasts")
     parser.add_argument("--whole", action="store_true", help="record without --keep")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
