@@ -59,7 +59,9 @@ def summed_pss(pid: int) -> int:
     """0 if the tree changed meanwhile, which moves every share."""
     try:
         pids = list(tree(pid))
-        lines = [line for each in pids for line in Path(f"/proc/{each}/smaps_rollup").read_text().splitlines()]
+        lines = [
+            line for each in pids for line in Path(f"/proc/{each}/smaps_rollup").read_text().splitlines()
+        ]
         total = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
         return total if pids == list(tree(pid)) else 0
     except OSError:
@@ -71,7 +73,9 @@ def serve(script: str, python: str, heaplapse: str | None) -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
         recorder = [heaplapse, "record", "-q", "-o", "out.lapse", "--"] if heaplapse else []
-        run = subprocess.Popen([*recorder, "sh", "-ec", script], cwd=folder, env={**os.environ, "PYTHON": python})
+        run = subprocess.Popen(
+            [*recorder, "sh", "-ec", script], cwd=folder, env={**os.environ, "PYTHON": python}
+        )
         highest = 0
         while run.poll() is None:
             highest = max(highest, 0 if heaplapse else summed_pss(run.pid))
@@ -80,7 +84,9 @@ def serve(script: str, python: str, heaplapse: str | None) -> int:
             sys.exit(f"the server's script ended with {run.returncode}")
         if not heaplapse:
             return highest
-        report = subprocess.check_output([heaplapse, "report", "--json", "--top", "0", "out.lapse"], cwd=folder)
+        report = subprocess.check_output(
+            [heaplapse, "report", "--json", "--top", "0", "out.lapse"], cwd=folder
+        )
         for finding in json.loads(report)["findings"]:
             if finding["kind"] in ("fragmentation", "untouched", "copied-pages"):
                 print(f"{finding['kind']}: {finding['message']}", file=sys.stderr)
@@ -111,13 +117,18 @@ def collect(command: list[str]) -> tuple[float, float]:
 
 
 def cost(args: argparse.Namespace) -> bool:
-    print("| Workload | Collector's CPU | With `--no-memory-parts` | Slowest `mmap`, ms | With `--no-memory-parts` |")
+    print(
+        "| Workload | Collector's CPU | With `--no-memory-parts` | Slowest `mmap`, ms | With `--no-memory-parts` |"
+    )
     print("|---|--:|--:|--:|--:|")
     added = []
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).parent / "workloads/resident.c"
         subprocess.run(["cc", "-O2", "-o", f"{folder}/resident", source], check=True)
-        for name, gib, processes in [(f"{args.gib:g} GiB resident", args.gib, 1), ("200 processes", 0.1, 200)]:
+        for name, gib, processes in [
+            (f"{args.gib:g} GiB resident", args.gib, 1),
+            ("200 processes", 0.1, 200),
+        ]:
             workload = ["--", f"{folder}/resident", str(gib), str(processes), str(args.seconds)]
             (cpu, slowest), (cpu_off, slowest_off) = (
                 collect([args.heaplapse, "record", "-q", "-o", f"{folder}/out.lapse", *flags, *workload])

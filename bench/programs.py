@@ -27,7 +27,15 @@ class Programs:
         self.heaplapse = str(heaplapse.resolve())
         self.folder = folder
         self.scale = scale
-        for source in ("churn.c", "deep.c", "handoff.c", "many.c", "max_rss.c", "scanned.c", "containers.cpp"):
+        for source in (
+            "churn.c",
+            "deep.c",
+            "handoff.c",
+            "many.c",
+            "max_rss.c",
+            "scanned.c",
+            "containers.cpp",
+        ):
             compiler = ["c++", "-std=c++17"] if source.endswith("cpp") else ["cc"]
             flags = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", "-o", self.built(Path(source).stem)]
             subprocess.run([*compiler, *flags, SOURCES / source], check=True)

@@ -25,7 +25,9 @@ def scan_once(programs: Programs, workload: Command) -> tuple[float, float, floa
         if not process.stdin or not process.stdout or not process.stdout.readline():
             raise Failure("the program never filled its heap")
         start = time.perf_counter()
-        subprocess.run([programs.heaplapse, "mark", "out.lapse", "full"], cwd=folder, stderr=quiet, check=True)
+        subprocess.run(
+            [programs.heaplapse, "mark", "out.lapse", "full"], cwd=folder, stderr=quiet, check=True
+        )
         whole, collector = time.perf_counter() - start, high_water_mark(process.pid)
         process.stdin.close()
         stopped = float(process.stdout.readline())

@@ -18,7 +18,9 @@ def hold(cache):
 
 def lose(size):
     for _ in range(50):
-        ctypes.pythonapi.Py_IncRef(ctypes.cast(id(text := b"x" * size), ctypes.c_void_p))
+        ctypes.pythonapi.Py_IncRef(
+            ctypes.cast(id(text := b"x" * size), ctypes.c_void_p)
+        )
     del text
 
 

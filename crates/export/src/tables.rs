@@ -24,6 +24,8 @@ pub enum Table {
     ProcessIntervals,
     ThreadIntervals,
     Marks,
+    IoSites,
+    Lifetimes,
     MappedFiles,
 }
 
@@ -51,6 +53,8 @@ impl Table {
         (Self::ProcessIntervals, "process_intervals"),
         (Self::ThreadIntervals, "thread_intervals"),
         (Self::Marks, "marks"),
+        (Self::IoSites, "io_sites"),
+        (Self::Lifetimes, "lifetimes"),
         (Self::MappedFiles, "mapped_files"),
     ];
 
@@ -74,6 +78,8 @@ impl Table {
                 LOST,
                 "oom_killed",
             ],
+            Self::IoSites => &["site", FRAME, "path kind read written read_calls write_calls stack"],
+            Self::Lifetimes => &["site", FRAME, "max_s blocks"],
             Self::Marks => &["t name number exact process live_bytes"],
             Self::MappedFiles => &["path resident_bytes"],
             Self::Sizes => &["min max allocations bytes"],
@@ -264,10 +270,7 @@ impl Export<'_> {
             }
             Table::Threads => self.thread_rows(visit),
             Table::Processes => self.process_rows(visit),
-            Table::Files => self.activity.endpoints.iter().try_for_each(|used| {
-                let endpoint = &self.recording.endpoints()[used.id.index()];
-                visit(Row::of(&*endpoint.name).and(Io::name_of(endpoint.kind)).traffic(Some(used.traffic)))
-            }),
+            Table::Files => self.activity.endpoints.iter().try_for_each(|used| visit(self.endpoint(Row::default(), used))),
             Table::Sizes => self.recording.histogram(self.scope)?.classes.iter().try_for_each(|class| {
                 let (min, max) = class.bucket.sizes().into_inner();
                 visit(Row::of(min).and(max).and(class.allocations).and(class.bytes))
@@ -289,6 +292,8 @@ impl Export<'_> {
                 })
             }),
             Table::ThreadIntervals => self.thread_interval_rows(visit),
+            Table::IoSites => self.io_site_rows(stack, visit),
+            Table::Lifetimes => self.lifetime_rows(visit),
             Table::Marks => {
                 self.recording.heap_at_marks(self.scope)?.into_iter().try_for_each(|(mark, live_bytes)| {
                     let row = Row::default().seconds(mark.at_ns).and(&*mark.name).and(mark.number);
@@ -325,6 +330,34 @@ impl Export<'_> {
             .iter()
             .enumerate()
             .try_for_each(|(at, site)| visit(complete(Row::of(at).frame(named[&site.stack].frame), site)))
+    }
+
+    fn endpoint(&self, row: Row, used: &heaplapse_analysis::EndpointActivity) -> Row {
+        let endpoint = &self.recording.endpoints()[used.id.index()];
+        row.and(&*endpoint.name).and(Io::name_of(endpoint.kind)).traffic(Some(used.traffic))
+    }
+
+    /// One for each site and each of its files and peers.
+    fn io_site_rows(&self, stack: &mut dyn FnMut(StackId) -> Cell, visit: Visit) -> Result<()> {
+        for (at, site) in self.recording.io_sites(self.scope)?.iter().flatten().enumerate() {
+            let (frame, stack) = (self.recording.site_frame(site.stack, self.folding), stack(site.stack));
+            for used in &site.endpoints {
+                visit(self.endpoint(Row::of(at).frame(frame), used).and(stack.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One for each site of the heap and each bucket that has blocks of it.
+    fn lifetime_rows(&self, visit: Visit) -> Result<()> {
+        let Some(lifetimes) = self.recording.lifetimes(self.scope)? else { return Ok(()) };
+        for (at, site) in self.heap.sites.iter().enumerate() {
+            let frame = self.recording.site_frame(site.stack, self.folding);
+            for class in lifetimes.of_site(site.stack) {
+                visit(Row::of(at).frame(frame).seconds(class.max_ns).and(class.blocks))?;
+            }
+        }
+        Ok(())
     }
 
     fn process_rows(&self, visit: Visit) -> Result<()> {

@@ -38,6 +38,9 @@ impl Export<'_> {
         for site in self.heap.sites.iter().chain(&mapped.sites) {
             tree.add(site.stack);
         }
+        for site in self.recording.io_sites(self.scope)?.iter().flatten() {
+            tree.add(site.stack);
+        }
         // SQLite gives special meanings to relative names like `:memory:`.
         let mut connection = Connection::open(std::path::absolute(database)?)?;
         connection.busy_timeout(PATIENCE)?;

@@ -73,3 +73,21 @@ ALTER TABLE recordings ADD COLUMN limit_peak_bytes INTEGER;
 ALTER TABLE recordings ADD COLUMN oom_kills INTEGER;
 ALTER TABLE recordings ADD COLUMN coarse_until_s REAL;
 ALTER TABLE processes ADD COLUMN oom_killed INTEGER;
+
+CREATE TABLE io_sites (
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    site INTEGER NOT NULL,
+    function TEXT, file TEXT, line INTEGER, module TEXT,
+    path TEXT NOT NULL, kind TEXT NOT NULL,
+    read INTEGER NOT NULL, written INTEGER NOT NULL, read_calls INTEGER NOT NULL, write_calls INTEGER NOT NULL,
+    stack INTEGER
+);
+CREATE INDEX io_sites_by_recording ON io_sites (recording, site);
+
+CREATE TABLE lifetimes (
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    site INTEGER NOT NULL,
+    function TEXT, file TEXT, line INTEGER, module TEXT,
+    max_s REAL NOT NULL, blocks INTEGER NOT NULL,
+    PRIMARY KEY (recording, site, max_s)
+) WITHOUT ROWID;
