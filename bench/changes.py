@@ -102,7 +102,7 @@ def instructions_for_each_block(programs: Programs, command: Command, *flags: st
         annotate = ["callgrind_annotate", "--threshold=100", "--auto=no", "profile"]
         functions = subprocess.check_output(annotate, cwd=folder, text=True).splitlines()
         report = [programs.heaplapse, "report", "--json", "--top", "0", "out.lapse"]
-        allocations = json.loads(subprocess.check_output(report, cwd=folder))["totals"]["allocations"]
+        allocations = int(json.loads(subprocess.check_output(report, cwd=folder))["totals"]["allocations"])
     return (
         sum(int(line.split()[0].replace(",", "")) for line in functions if "/libheaplapse" in line)
         / allocations

@@ -90,7 +90,7 @@ def serve(script: str, python: str, heaplapse: str | None) -> int:
         for finding in json.loads(report)["findings"]:
             if finding["kind"] in ("fragmentation", "untouched", "copied-pages"):
                 print(f"{finding['kind']}: {finding['message']}", file=sys.stderr)
-        return json.loads(report)["totals"]["max_memory_bytes"]
+        return int(json.loads(report)["totals"]["max_memory_bytes"])
 
 
 def accuracy(args: argparse.Namespace) -> bool:

@@ -85,20 +85,21 @@ fn owners_beyond_wait(stack: &Stack, registers: &Registers, process: &Process) -
 
 /// The part of the thread's own stack that is in use, if it runs on that and has room for a signal. A
 /// coroutine's stack may have none, and no guard page either.
-fn own_stack(registers: &Registers, process: &Process) -> Option<Range<u64>> {
+fn own_stack(registers: &Registers, is_first: bool, process: &Process) -> Option<Range<u64>> {
     let (sp, control_block) = (registers.sp(), registers.thread_pointer());
     let mapping = &process.mappings[mapping_at(&process.mappings, sp)?];
     if mapping.name == "[stack]" {
         return Some(sp..mapping.range.end);
     }
-    // glibc puts the control block at the top of every other thread's stack.
-    (sp - mapping.range.start >= STACK_ROOM && (sp..mapping.range.end).contains(&control_block))
+    // glibc puts the control block at the top of every other thread's stack. The first one's lies in a mapping that
+    // the kernel may have joined with coroutines' stacks.
+    (!is_first && sp - mapping.range.start >= STACK_ROOM && (sp..mapping.range.end).contains(&control_block))
         .then_some(sp..control_block)
 }
 
 /// Whether the thread can make system calls, and run code that needs nothing of the process.
 pub(crate) fn can_be_borrowed(held: &Held, process: &Process) -> bool {
-    held.can_be_borrowed() && own_stack(held.registers(), process).is_some()
+    held.can_be_borrowed() && own_stack(held.registers(), held.tid() == process.pid, process).is_some()
 }
 
 /// Whether the thread may also call the C library. An error says why not.
@@ -108,7 +109,7 @@ pub(crate) fn check(held: &Held, process: &Process, unwinder: &mut Unwinder) -> 
     if !held.can_be_borrowed() {
         return Err(IN_HANDLER);
     }
-    let used = own_stack(held.registers(), process)
+    let used = own_stack(held.registers(), held.tid() == process.pid, process)
         .ok_or("its threads were running on stacks of their own making")?;
     let registers = held.program_registers();
     if process.has_own_malloc && !is_waiting(&registers) {

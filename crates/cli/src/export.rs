@@ -220,7 +220,9 @@ fn gaps(args: &Args, format: Format, recording: &Recording, scope: &Scope) -> Ve
         (Format::Folded | Format::Pprof | Format::Massif, _)
         | (Format::Csv, Table::Sites | Table::Mappings) => no_stacks,
         (Format::Csv, Table::IoSites) => recording.why_no_io_sites(),
-        (Format::Csv, Table::Lifetimes) if !recording.has_lifetimes() => Some("it was recorded without --lifetimes"),
+        (Format::Csv, Table::Lifetimes) if !recording.has_lifetimes() => {
+            Some("it was recorded without --lifetimes")
+        }
         (Format::Csv, Table::Lifetimes) if scope.thread.is_some() => Some("lifetimes are not kept by thread"),
         (Format::Csv, Table::Files) if !header.measured.io => Some("I/O was not recorded"),
         (Format::Csv, Table::Sizes) | (Format::Sqlite, _)

@@ -31,7 +31,10 @@ pub(crate) fn answer(asked: &Asked, tree: &mut Tree, context: &mut Context) -> O
         asked.files.first().map(|(_, file)| Arc::clone(file)).or_else(|| context.files.file(key));
     let file = file.as_ref();
     let allocators = &mut context.probes.allocators;
-    let plan = allocators.known(key).or_else(|| Some(allocators.plan(key, file?, asked.pid)));
+    let plan = match note {
+        Note::Patched { .. } => allocators.known(key),
+        _ => allocators.plan(key, file, asked.pid, asked.reply.user()),
+    };
     let records = &mut context.sink.records;
     let Some(plan) = plan else {
         asked.reply.send(&[]);

@@ -270,7 +270,9 @@ impl Export<'_> {
             }
             Table::Threads => self.thread_rows(visit),
             Table::Processes => self.process_rows(visit),
-            Table::Files => self.activity.endpoints.iter().try_for_each(|used| visit(self.endpoint(Row::default(), used))),
+            Table::Files => {
+                self.activity.endpoints.iter().try_for_each(|used| visit(self.endpoint(Row::default(), used)))
+            }
             Table::Sizes => self.recording.histogram(self.scope)?.classes.iter().try_for_each(|class| {
                 let (min, max) = class.bucket.sizes().into_inner();
                 visit(Row::of(min).and(max).and(class.allocations).and(class.bytes))

@@ -15,6 +15,9 @@ use crate::ids::Ids;
 use crate::plan::Plan;
 use crate::renumber::{Numbering, compact};
 
+/// The file that a draft is copied from.
+type Original = Reader<BufReader<Box<dyn Read>>>;
+
 /// A draft is made once the file has grown by this part, so that the work stays in proportion to what is written.
 const GROWTH: u64 = 8;
 /// A step copies this many intervals however long that takes, so that the draft gains on the file.
@@ -42,7 +45,7 @@ pub struct Keeper {
     pub(crate) ids: Ids,
     /// Those of the interval that is yet to come. A writer would hold them back, and lose them with its file.
     next_extras: Vec<Extra>,
-    copying: Option<(Reader<BufReader<Box<dyn Read>>>, Draft)>,
+    copying: Option<(Original, Draft)>,
     /// The next draft waits for both.
     due_index: u64,
     due_bytes: u64,

@@ -59,7 +59,9 @@ pub(crate) fn make_up(held: &mut Held) -> io::Result<()> {
     let sp = stack.push(&held.registers.saved_for_rest());
     held.tracer.memory.write(code, arch::REST_OF_TRANSFER)?;
     held.tracer.memory.write_words(sp, &stack.words)?;
-    held.registers.in_rest_of_transfer(code, sp, rest).apply(held.tid)
+    // These are what a thread gets back after it has been borrowed.
+    held.registers = held.registers.in_rest_of_transfer(code, sp, rest);
+    held.registers.apply(held.tid)
 }
 
 /// Words that are to go below a thread's stack.

@@ -163,7 +163,7 @@ impl Recording {
         let until_end = [0, selection.range.end];
         let mut losses = Losses::default();
         for Scanned { process, after_ns, .. } in self.series::<Scanned>(&until_end)?.concat() {
-            if left.contains(&process) {
+            if left.contains(&process) && after_ns.0 != Scanned::FAILED {
                 losses.by_process.insert(process, Lost::default());
                 let at_ns = self.process(process).start_ns.saturating_add(after_ns.0).min(self.duration_ns());
                 losses.last_scan_ns = losses.last_scan_ns.max((after_ns.0 > 0).then_some(at_ns));

@@ -80,7 +80,14 @@ impl Image {
             }
             // Its end will tell.
             Err(_) if self.life.is_over() => return,
-            Err(cause) => context.sink.records.warn(words::failed(&self.identity.command, &cause)),
+            Err(cause) => {
+                context.sink.records.warn(words::failed(&self.identity.command, &cause));
+                // An earlier scan must not pass for the last, or a gate would pass on it.
+                if is_last && self.scans.last.take().is_some() {
+                    self.scans.pending = None;
+                    context.sink.records.add_extra(Scanned::new(self.identity.id, Last(Scanned::FAILED)));
+                }
+            }
         }
         self.scans.has_tried_last = is_last;
     }

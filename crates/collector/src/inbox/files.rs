@@ -1,10 +1,11 @@
 //! The module files that processes have sent, one descriptor for each however many have it.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use rustix::fs::fstat;
 
 use crate::probes::descriptors;
 
@@ -25,7 +26,8 @@ impl Files {
 
     pub(super) fn keep(&mut self, key: u64, file: OwnedFd) -> Option<Arc<File>> {
         self.received += 1;
-        if let Some((known, received)) = self.open.get_mut(&key) {
+        // Another process may have sent another file under this key.
+        if let Some((known, received)) = self.open.get_mut(&key).filter(|(known, _)| is_same(known, &file)) {
             *received = self.received;
             return Some(Arc::clone(known));
         }
@@ -48,5 +50,23 @@ impl Files {
         for (_, key) in &unused[..unused.len().saturating_sub(UNUSED_KEPT)] {
             self.open.remove(key);
         }
+    }
+}
+
+fn is_same(known: &File, sent: &OwnedFd) -> bool {
+    let identity = |file: BorrowedFd| fstat(file).ok().map(|status| (status.st_dev, status.st_ino));
+    identity(known.as_fd()) == identity(sent.as_fd())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_gets_its_own_file_whatever_another_has_sent_under_that_key() {
+        let mut files = Files::default();
+        let mut send = |path: &str| files.keep(7, File::open(path).unwrap().into()).unwrap();
+        let [forged, real, again] = ["/dev/null", "/dev/zero", "/dev/zero"].map(&mut send);
+        assert!(!Arc::ptr_eq(&forged, &real) && Arc::ptr_eq(&real, &again));
     }
 }

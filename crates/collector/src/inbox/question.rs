@@ -48,6 +48,11 @@ impl Reply {
         self.socket.as_ref().and_then(peek) == Some(Errno::AGAIN)
     }
 
+    /// Who asked, as the kernel knows it.
+    pub(crate) fn user(&self) -> Option<u32> {
+        Some(rustix::net::sockopt::socket_peercred(self.socket.as_ref()?).ok()?.uid.as_raw())
+    }
+
     /// Only the first answer is read.
     pub(crate) fn send(&self, answer: &[u8]) {
         self.put(&(answer.len() as u64).to_le_bytes());

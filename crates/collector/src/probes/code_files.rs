@@ -28,8 +28,12 @@ pub struct CodeFile {
 impl CodeFile {
     /// The notes by which the recorder patches the allocators that are linked into it.
     pub fn plan(self, pid: u32, debug_dirs: &[PathBuf]) -> Option<Vec<u8>> {
-        let plan =
-            Allocators::new(debug_dirs.to_vec()).plan(self.key, &Arc::new(self.file?), Pid::new(pid.into())?);
+        let plan = Allocators::new(debug_dirs.to_vec()).plan(
+            self.key,
+            Some(&Arc::new(self.file?)),
+            Pid::new(pid.into())?,
+            None,
+        )?;
         Some(plan.notes.clone()).filter(|notes| !notes.is_empty())
     }
 }

@@ -188,6 +188,13 @@ impl<'a> Reader<'a> {
     fn read_piece(&mut self, start: u64, length: usize) {
         // Such memory is a guard, or hidden from the kernel itself. The caller finds out if the process has died.
         if self.memory.read(start, &mut self.bytes[..length]).is_err() {
+            // One such page must not hide its neighbours.
+            let (page, end) = (rustix::param::page_size() as u64, start + length as u64);
+            let pages = start / page..end.div_ceil(page);
+            for number in pages.clone().filter(|_| pages.end - pages.start > 1) {
+                let from = start.max(number * page);
+                self.read_piece(from, (end.min((number + 1) * page) - from) as usize);
+            }
             return;
         }
         let (Targets { lowest, coarse }, mut count) = (self.targets, 0);

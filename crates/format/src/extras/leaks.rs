@@ -55,3 +55,8 @@ extra_kind! {
         is_partial: Max<bool>,
     }
 }
+
+impl Scanned {
+    /// In the place of a time: the last scan failed, so that earlier ones no longer hold.
+    pub const FAILED: u64 = u64::MAX;
+}

@@ -60,8 +60,8 @@ pub(crate) struct PatchedEntry {
 impl PatchedEntry {
     #[inline(always)]
     pub(crate) fn caller(self) -> Caller {
-        // SAFETY: on entry the stack pointer points at the return address.
         Caller {
+            // SAFETY: on entry the stack pointer points at the return address.
             pc: unsafe { *(self.sp.word() as *const usize) },
             sp: self.sp.word() + 8,
             bp: self.bp.word(),

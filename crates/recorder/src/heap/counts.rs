@@ -178,8 +178,8 @@ impl Counts {
     ) {
         let opened = match inline_cell(site, size) {
             None | Some(0) => self.open_for_allocation(site, bucket_of(size), journal),
-            // SAFETY: a site holds claimed numbers.
             Some(number) => {
+                // SAFETY: a site holds claimed numbers.
                 Some(number).zip(self.own_slot(number, unsafe { LOCAL.cells.get(number) }, journal))
             }
         };

@@ -28,12 +28,14 @@ type OfTwo = extern "C" fn(usize, usize) -> usize;
 
 pub(crate) fn install(config: &Config, malloc: &Next, realloc: &Next) -> Option<()> {
     let modules = startup::get().filter(|_| super::is_on())?;
-    let usable_size = modules.next(b"malloc_usable_size");
+    // Before 2.34, glibc's heap checks can be turned on at any time. They keep their own bytes around a block.
+    let may_check = config.glibc_malloc && modules.next(b"__malloc_hook").is_some();
+    let usable_size = modules.next(b"malloc_usable_size").filter(|_| !may_check);
     if let Some((_, address)) = usable_size.filter(|&(module, _)| core::ptr::eq(module, modules.allocator()))
     {
         USABLE_SIZE.store(address, Relaxed);
     }
-    let zeroing_malloc: OfOne = if config.glibc_malloc { glibc_malloc } else { other_malloc };
+    let zeroing_malloc: OfOne = if config.glibc_malloc && !may_check { glibc_malloc } else { other_malloc };
     malloc.divert(zeroing_malloc as usize, &REAL_MALLOC);
     realloc.divert(zeroing_realloc as OfTwo as usize, &REAL_REALLOC);
     Some(())
@@ -52,8 +54,8 @@ fn real_malloc(size: usize) -> usize {
 
 extern "C" fn glibc_malloc(size: usize) -> usize {
     let address = real_malloc(size);
-    // SAFETY: glibc's `malloc` has just returned it.
     if address != 0
+        // SAFETY: glibc's `malloc` has just returned it.
         && let Some(usable) = unsafe { glibc::usable_bytes_of_chunk(address) }
     {
         zero(address, usable);

@@ -129,6 +129,9 @@ impl<'a> Entry<'a> {
         let Jump { address, code, original, .. } = patch.jump;
         address == self.address
             && self.original.starts_with(&original)
+            // A plugin may have been rebuilt between two attaches, with the same first bytes.
+            && self.patch(sys::address_of(patch), patch.allocator, patch.frame)
+                .is_some_and(|fresh| fresh.trampoline == patch.trampoline && fresh.hook == patch.hook)
             && self
                 .code(module, first)
                 .is_some_and(|present| present == self.original || present.starts_with(&code))

@@ -13,8 +13,12 @@ impl Report<'_> {
         let runs = self.groups.iter().flat_map(|group| group.runs.iter().chain(&group.failed));
         let labels: BTreeSet<&String> = runs.flat_map(|run| run.summary.header.labels.keys()).collect();
         let fixed = ["file", "group", "command", "host", "start", "exit", "counted", "outlier_in"];
-        let names = fixed.into_iter().chain(metric::all().map(Metric::key)).map(String::from);
-        write_row(out, names.chain(labels.iter().map(|key| format!("label_{key}"))))?;
+        // Scripts count columns, so metrics that came later stand behind the labels.
+        let (first, later): (Vec<_>, Vec<_>) =
+            metric::all().partition(|metric| *metric != Metric::MaxMemoryBytes);
+        let names = fixed.into_iter().chain(first.iter().copied().map(Metric::key)).map(String::from);
+        let label_names = labels.iter().map(|key| format!("label_{key}"));
+        write_row(out, names.chain(label_names).chain(later.iter().map(|metric| metric.key().to_owned())))?;
         for group in &self.groups {
             for row in group.rows() {
                 let (run, header) = (row.run, &row.run.summary.header);
@@ -29,10 +33,16 @@ impl Report<'_> {
                     row.counted.to_string(),
                     odd.join(" "),
                 ];
-                let values =
-                    metric::all().map(|metric| run.value(metric).map(|v| v.to_string()).unwrap_or_default());
+                let value = |metric: &Metric| run.value(*metric).map(|v| v.to_string()).unwrap_or_default();
                 let labels = labels.iter().map(|&key| header.labels.get(key).cloned().unwrap_or_default());
-                write_row(out, fixed.into_iter().chain(values).chain(labels))?;
+                write_row(
+                    out,
+                    fixed
+                        .into_iter()
+                        .chain(first.iter().map(value))
+                        .chain(labels)
+                        .chain(later.iter().map(value)),
+                )?;
             }
         }
         Ok(())

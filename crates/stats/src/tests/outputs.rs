@@ -27,7 +27,8 @@ fn csv_has_a_row_a_run() {
         "0.lapse,./job,./job,node0,2027-01-15T08:00:00.000Z,1,false,,10,5,94371840,104857600,1000,,0,,,0.5,,,"
     );
     assert!(lines[2].contains(",0,true,duration_s,30,"));
-    assert!(lines[0].ends_with(",label_size") && lines[6].ends_with(",5"));
+    assert_eq!(lines[0].split(',').skip(19).collect::<Vec<_>>(), ["label_size", "max_memory_bytes"]);
+    assert!(lines[6].ends_with(",5,"));
 }
 
 #[test]

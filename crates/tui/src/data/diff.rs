@@ -42,6 +42,9 @@ impl ChangedSite {
 
 const COMPARING: Query = Query::new("comparing the recordings").large();
 
+/// A line's name and place, and its traffic.
+type IoLineChange = (String, Sides<Traffic>);
+
 impl Data {
     pub(crate) fn recordings(&self) -> Option<Sides<&Recording>> {
         self.base.as_ref().map(|old| Sides { old, new: &self.recording })
@@ -128,7 +131,7 @@ impl Data {
     }
 
     /// The lines whose I/O changed, each with its name and place.
-    pub(crate) fn changed_io_lines(&self, state: &State) -> Answer<Arc<Vec<(String, Sides<Traffic>)>>> {
+    pub(crate) fn changed_io_lines(&self, state: &State) -> Answer<Arc<Vec<IoLineChange>>> {
         self.ask(COMPARING, state.scope(), |data, scope| {
             let diff = data.diff(scope)?;
             let (Some(diff), Some(recordings)) = (&*diff, data.recordings()) else { return Ok(Vec::new()) };

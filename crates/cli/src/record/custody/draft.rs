@@ -1,8 +1,8 @@
 //! The thinner file that `--keep` writes beside a recording, and then puts in its place.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -31,7 +31,10 @@ impl Draft {
             Ok(file) => (file, None),
             // Not on NFS.
             Err(_) => {
-                let (file, name) = hidden_beside(target, |path| File::create_new(path))?.into_parts();
+                let (file, name) = hidden_beside(target, |path| {
+                    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+                })?
+                .into_parts();
                 (file, Some(name))
             }
         };
@@ -55,6 +58,18 @@ impl Draft {
     }
 }
 
+/// With such a list, the mode's bits for the group are only a mask, and alone they would admit the whole group.
+fn copy_access_list(from: &File, to: &File) -> io::Result<()> {
+    const NAME: &str = "system.posix_acl_access";
+    let mut list = vec![0; 1 << 16];
+    match rustix::fs::fgetxattr(from, NAME, &mut list[..]) {
+        Ok(length) => rustix::fs::fsetxattr(to, NAME, &list[..length], rustix::fs::XattrFlags::empty())?,
+        // The folder may have given the draft one.
+        Err(_) => _ = rustix::fs::fremovexattr(to, NAME),
+    }
+    Ok(())
+}
+
 impl State {
     /// It may have been moved.
     fn present_name(&self) -> io::Result<PathBuf> {
@@ -74,8 +89,11 @@ impl Home for Custody {
         let (draft, old) = (Draft::beside(&state.present_name()?)?, state.file.metadata()?);
         // Only root can give a file away, and some file systems have no permissions to set.
         let _ = fchown(&draft.file, Some(old.uid()), None);
-        let _ = fchown(&draft.file, None, Some(old.gid()));
-        let _ = draft.file.set_permissions(old.permissions());
+        let has_group = fchown(&draft.file, None, Some(old.gid())).is_ok();
+        copy_access_list(&state.file, &draft.file)?;
+        // What one group may do must not pass to another.
+        let mode = old.mode() & if has_group { 0o7777 } else { 0o7707 };
+        let _ = draft.file.set_permissions(Permissions::from_mode(mode));
         let token = Rc::clone(&state.draft.insert(draft).token);
         Ok(Box::new(Successor { custody: self.clone(), token }))
     }

@@ -72,6 +72,8 @@ pub(crate) struct Allocators {
     /// It asks no server, since the program waits.
     search: Search,
     plans: FxHashMap<u64, Rc<Plan>>,
+    /// A plan changes code, and whoever asks chooses the file and the debug files. So no user is given another's.
+    plans_by_user: FxHashMap<(u64, Option<u32>), Rc<Plan>>,
     traces: FxHashMap<u64, Option<&'static str>>,
     rust: FxHashMap<u64, bool>,
 }
@@ -83,18 +85,27 @@ pub(crate) fn name_of(frame: u32) -> Option<&'static str> {
 
 impl Allocators {
     pub(crate) fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        let (plans, traces, rust) = Default::default();
-        Self { search: Search::new(debug_dirs, None), plans, traces, rust }
+        let (plans, plans_by_user, traces, rust) = Default::default();
+        Self { search: Search::new(debug_dirs, None), plans, plans_by_user, traces, rust }
     }
 
-    /// Debug files are also looked for as `pid` sees the files.
-    pub(crate) fn plan(&mut self, key: u64, file: &Arc<File>, pid: Pid) -> Rc<Plan> {
-        let make = || {
-            let path = super::files::path_of(file).unwrap_or_default();
-            let plan = make_plan(file, &path, &self.search, Root::of_process(pid.get()).as_deref());
-            Rc::new(Plan { path, ..plan.unwrap_or_default() })
-        };
-        Rc::clone(self.plans.entry(key).or_insert_with(make))
+    /// Debug files are also looked for as `pid` sees the files. `None` if that would take the `file`, and there is none.
+    pub(crate) fn plan(
+        &mut self,
+        key: u64,
+        file: Option<&Arc<File>>,
+        pid: Pid,
+        user: Option<u32>,
+    ) -> Option<Rc<Plan>> {
+        if let Some(plan) = self.plans_by_user.get(&(key, user)) {
+            return Some(Rc::clone(plan));
+        }
+        let path = super::files::path_of(file?).unwrap_or_default();
+        let plan = make_plan(file?, &path, &self.search, Root::of_process(pid.get()).as_deref());
+        let plan = Rc::new(Plan { path, ..plan.unwrap_or_default() });
+        self.plans.insert(key, Rc::clone(&plan));
+        self.plans_by_user.insert((key, user), Rc::clone(&plan));
+        Some(plan)
     }
 
     /// The linked-in allocators of a module that [`Self::plan`] has been asked for.

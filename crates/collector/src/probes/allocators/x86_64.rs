@@ -132,8 +132,11 @@ mod tests {
 
     const ADDRESS: u64 = 0x1000;
 
-    /// How many bytes are moved, and each instruction of the trampoline with the address that it refers to.
-    fn moved(function: &[u8]) -> Result<(usize, Vec<(Mnemonic, Option<u64>)>), Doubt> {
+    /// With the address that it refers to.
+    type Moved = (Mnemonic, Option<u64>);
+
+    /// How many bytes are moved, and each instruction of the trampoline.
+    fn moved(function: &[u8]) -> Result<(usize, Vec<Moved>), Doubt> {
         const PLACE: u64 = 0x7000;
         Trampoline::of(function, ADDRESS, &[])?;
         let (code, moved_bytes) = move_entry(function, ADDRESS, PLACE).ok_or(Doubt::JumpedInto)?;
