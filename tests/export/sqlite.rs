@@ -9,6 +9,7 @@ use crate::support::{Folder, HEAPLAPSE, Run, project_path};
 
 /// A database of version 1, as `sqlite3 runs.db .dump` prints it. It is never to be made anew.
 const VERSION_1: &str = include_str!("schema-1.sql");
+const VERSION_2: &str = include_str!("schema-2.sql");
 const ADD: [&str; 4] = ["export", "run.lapse", "-o", "runs.db"];
 
 fn open(folder: &Folder) -> Connection {
@@ -156,15 +157,24 @@ fn a_folder_adds_each_run_and_a_merged_file_names_them() {
 }
 
 #[test]
-fn a_database_of_version_1_is_added_to() {
-    let (folder, fresh) = (folder(), folder());
-    open(&folder).execute_batch(VERSION_1).unwrap();
-    folder.heaplapse(&ADD).success();
-    assert_eq!(ask::<String>(&folder, "SELECT group_concat(host) FROM recordings"), "node7,host");
-    assert_eq!(ask::<u64>(&folder, "SELECT sum(allocations) FROM sites WHERE recording = 1"), 2_027);
+fn a_database_of_any_version_is_added_to() {
+    let fresh = folder();
     fresh.heaplapse(&ADD).success();
-    let schema = "SELECT group_concat(sql ORDER BY name) FROM sqlite_schema";
-    assert_eq!(ask::<String>(&folder, schema), ask::<String>(&fresh, schema), "a change needs a new version");
+    for (database, hosts) in [(VERSION_1, "node7,host"), (VERSION_2, "node7,example,host")] {
+        let folder = folder();
+        open(&folder).execute_batch(database).unwrap();
+        folder.heaplapse(&ADD).success();
+        assert_eq!(ask::<String>(&folder, "SELECT group_concat(host ORDER BY id) FROM recordings"), hosts);
+        assert_eq!(ask::<u64>(&folder, "SELECT sum(allocations) FROM sites WHERE recording = 1"), 2_027);
+        assert_eq!(ask::<u64>(&folder, "SELECT count(change_bytes) FROM sites WHERE recording = 1"), 0);
+        assert_eq!(ask::<u64>(&folder, "SELECT schema FROM heaplapse"), 2);
+        let schema = "SELECT group_concat(sql ORDER BY name) FROM sqlite_schema";
+        assert_eq!(
+            ask::<String>(&folder, schema),
+            ask::<String>(&fresh, schema),
+            "a change needs a new version"
+        );
+    }
 }
 
 #[test]

@@ -107,6 +107,11 @@ fn exports_weigh_stacks_by_their_io() {
             .ends_with(";tiny_writes 20000")
     );
     assert!(export("--format folded --metric written -o -").contains(";one_large_write 4194304\n"));
+    let table = export("--format csv --table io_sites -o -");
+    assert!(
+        table.lines().any(|row| row.contains(",one_large_write,") && row.contains(",0,4194304,0,")),
+        "{table}"
+    );
     let profile = export("--format pprof --metric io_bytes -o - | gzip -d | tr -cd '[:print:]'");
     assert!(profile.contains("io_calls") && profile.contains("on_a_socket") && !profile.contains("inuse"));
 }

@@ -35,6 +35,13 @@ fn every_freed_block_is_in_the_bucket_of_its_life() {
         let timed: u64 = list(&site["lifetimes"]).iter().map(|class| number(class, "blocks")).sum();
         assert_eq!(timed, number(site, "frees"), "{site}");
     }
+    let table = folder
+        .heaplapse(&["export", RECORDING, "--format", "csv", "--table", "lifetimes", "-o", "-"])
+        .success()
+        .stdout;
+    let exported =
+        table.lines().skip(1).map(|row| row.rsplit(',').next().unwrap().trim().parse::<u64>().unwrap());
+    assert_eq!(exported.sum::<u64>(), report.total("frees"));
     assert!(blocks(&report, "brief", ..=1e-5) > 390_000);
     assert_eq!(blocks(&report, "slept", 0.1..=longest_s * 10.0), 3_000);
     assert_eq!(blocks(&report, "handed_over", 0.01..), 1);

@@ -8,6 +8,10 @@ use super::*;
 
 /// A cache whose table holds entries, and a dropped node with its payload.
 fn scanned() -> Recording {
+    scanned_after(150_000_000)
+}
+
+fn scanned_after(after_ns: u64) -> Recording {
     let (mut run, process) = (Builder::new("./server"), ProcessId(0));
     let [table, entry, node, payload] = ["make_table", "make_entry", "make_node", "make_payload"]
         .map(|name| run.stack(&format!("{name}@/src/a.c:1 < main")));
@@ -15,7 +19,7 @@ fn scanned() -> Recording {
     run.alloc(Builder::MAIN, node, 1, 40).alloc(Builder::MAIN, payload, 1, 100).tick();
     let mut scan: Vec<Extra> = vec![
         LostInAll::new(Sum(140), Sum(2), Max(false)).into(),
-        Scanned::new(process, Last(150_000_000)).into(),
+        Scanned::new(process, Last(after_ns)).into(),
         Lost::new(process, node, None, Last(40), Last(1)).into(),
         Lost::new(process, payload, Some(node), Last(100), Last(1)).into(),
         Held::new(process, 0, None, None, Some("cache".into()), Last(0), Last(0), Last(9216)).into(),
@@ -38,6 +42,14 @@ fn scanned() -> Recording {
         }
     }
     panic!("the run has no end");
+}
+
+#[test]
+fn a_last_scan_that_failed_leaves_what_is_lost_unknown() {
+    let is_known = |recording: Recording| {
+        recording.usage(&Default::default(), heaplapse_analysis::Memory::Heap).unwrap().losses.are_measured()
+    };
+    assert!(is_known(scanned()) && !is_known(scanned_after(Scanned::FAILED)));
 }
 
 #[test]

@@ -58,14 +58,17 @@ impl Draft {
     }
 }
 
+const ACCESS_LIST: &str = "system.posix_acl_access";
+
 /// With such a list, the mode's bits for the group are only a mask, and alone they would admit the whole group.
 fn copy_access_list(from: &File, to: &File) -> io::Result<()> {
-    const NAME: &str = "system.posix_acl_access";
     let mut list = vec![0; 1 << 16];
-    match rustix::fs::fgetxattr(from, NAME, &mut list[..]) {
-        Ok(length) => rustix::fs::fsetxattr(to, NAME, &list[..length], rustix::fs::XattrFlags::empty())?,
+    match rustix::fs::fgetxattr(from, ACCESS_LIST, &mut list[..]) {
+        Ok(length) => {
+            rustix::fs::fsetxattr(to, ACCESS_LIST, &list[..length], rustix::fs::XattrFlags::empty())?
+        }
         // The folder may have given the draft one.
-        Err(_) => _ = rustix::fs::fremovexattr(to, NAME),
+        Err(_) => _ = rustix::fs::fremovexattr(to, ACCESS_LIST),
     }
     Ok(())
 }
@@ -146,5 +149,37 @@ impl Write for Successor {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a file system with access lists"]
+    fn a_draft_gets_the_recordings_access_list_and_no_other() {
+        // The owner may write, one other user may read, and the group may do nothing.
+        let entries = [
+            (1u16, 6u16, u32::MAX),
+            (2, 4, rustix::process::getuid().as_raw()),
+            (4, 0, u32::MAX),
+            (16, 4, u32::MAX),
+            (32, 0, u32::MAX),
+        ];
+        let mut list = 2u32.to_le_bytes().to_vec();
+        for (tag, rights, id) in entries {
+            list.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+        }
+        let [listed, plain, draft] = [(); 3].map(|()| tempfile::tempfile().unwrap());
+        fsetxattr(&listed, ACCESS_LIST, &list, XattrFlags::empty()).unwrap();
+        let after_copying = |from: &File| {
+            copy_access_list(from, &draft).unwrap();
+            let mut found = [0; 64];
+            fgetxattr(&draft, ACCESS_LIST, &mut found[..]).ok().map(|length| found[..length].to_vec())
+        };
+        assert_eq!([after_copying(&listed), after_copying(&plain)], [Some(list), None]);
     }
 }
