@@ -46,7 +46,8 @@ fn a_size_that_was_not_recorded_is_predicted_and_stays_within_the_advice() {
             assert!((predicted / real - 1.0).abs() < 0.05, "{metric}: {predicted} for {real}");
         }
         let advised = group["advice"]["memory_bytes"].as_f64().unwrap();
-        assert!((resident..1.5 * resident).contains(&advised), "{advised} for {resident}");
+        let memory = real["totals"]["max_memory_bytes"].as_f64().unwrap();
+        assert!((memory..1.5 * memory).contains(&advised), "{advised} for {memory}");
     }
 }
 

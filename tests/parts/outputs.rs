@@ -63,5 +63,5 @@ fn the_tables_have_the_reports_figures() {
     }
     assert_eq!(highest("processes", "memory_shared"), number(&report["totals"]["memory"], "shared"));
     assert_eq!(highest("mapped_files", "resident_bytes"), 32 * MIB);
-    assert_eq!(highest("mappings", "resident_bytes"), 24 * MIB);
+    assert_eq!(highest("mappings", "resident_bytes"), *super::resident_at(&report, "half_used_mapping"));
 }
