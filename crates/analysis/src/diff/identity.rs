@@ -38,7 +38,7 @@ impl<'a> Identities<'a> {
         sites: &[Site],
     ) -> (Vec<Candidate>, Vec<StackId>) {
         let mut outlines = Outlines::default();
-        let mut known: FxHashMap<LocationId, Vec<(Step, u64)>> = FxHashMap::default();
+        let mut known: FxHashMap<LocationId, Vec<(Step, u32)>> = FxHashMap::default();
         let describe = |site: &Site| {
             let mut steps = Vec::new();
             let mut add = |(id, line_from): (LocationId, LocationId)| {
@@ -47,7 +47,7 @@ impl<'a> Identities<'a> {
                     && let Some(line) = recording.frames_at(line_from).find_map(|frame| frame.line)
                     && let Some((_, place)) = steps.last_mut()
                 {
-                    *place = line.into();
+                    *place = line;
                 }
             };
             let stack = if let Some(outline) = outlines.of(recording, site.stack) {
@@ -82,24 +82,24 @@ impl<'a> Identities<'a> {
         numbers
     }
 
-    fn steps(&mut self, recording: &'a Recording, id: LocationId) -> Vec<(Step, u64)> {
+    fn steps(&mut self, recording: &'a Recording, id: LocationId) -> Vec<(Step, u32)> {
         let mut steps = Vec::new();
         for frame in recording.frames_at(id) {
             let (build, address) = address_of(&frame).unwrap_or_default();
             if self.shared_builds.contains(build) {
-                return vec![(Step::Known(self.number(Term::Address(build, address))), 0)];
+                return vec![(Step::known(self.number(Term::Address(build, address))), 0)];
             }
             let step = match (frame.function, frame.module) {
                 (Some(function), _) if frame.is_python() => {
-                    Step::Known(self.number(Term::Python(function, frame.file.map_or("", text::file_name))))
+                    Step::known(self.number(Term::Python(function, frame.file.map_or("", text::file_name))))
                 }
-                (Some(function), _) => Step::Known(self.number(Term::Function(lasting_function(function)))),
+                (Some(function), _) => Step::known(self.number(Term::Function(lasting_function(function)))),
                 (None, Some(module)) => {
-                    Step::Unnamed(self.number(Term::Module(lasting_module(&module.path))))
+                    Step::unnamed(self.number(Term::Module(lasting_module(&module.path))))
                 }
-                (None, None) => Step::Known(self.number(Term::Function(frame.name()))),
+                (None, None) => Step::known(self.number(Term::Function(frame.name()))),
             };
-            steps.push((step, frame.line.map_or(address, u64::from)));
+            steps.push((step, frame.line.unwrap_or(address as u32)));
         }
         steps
     }

@@ -8,11 +8,23 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 /// One step of a path. Equal steps in the two recordings have equal numbers.
+/// There are tens of millions, so it is one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Step {
-    Known(u32),
+pub(super) struct Step(u32);
+
+impl Step {
+    pub(super) fn known(function: u32) -> Self {
+        Self(function << 1)
+    }
+
     /// Some function in this module, which has no name for it.
-    Unnamed(u32),
+    pub(super) fn unnamed(module: u32) -> Self {
+        Self(module << 1 | 1)
+    }
+
+    fn function(self) -> Option<u32> {
+        (self.0 & 1 == 0).then_some(self.0 >> 1)
+    }
 }
 
 /// The counters that do not depend on timing.
@@ -28,7 +40,7 @@ pub(super) struct Work {
 pub(super) struct Candidate {
     pub(super) path: Vec<Step>,
     /// The line, or else the address, of each step. A rebuild changes these but tends to keep their order.
-    pub(super) place: Vec<u64>,
+    pub(super) place: Vec<u32>,
     pub(super) work: Work,
     pub(super) peak_bytes: u64,
 }
@@ -46,10 +58,7 @@ pub(super) fn pair(sides: [&[Candidate]; 2], bare: impl Fn(u32) -> u32) -> Vec<P
     for family in partition(all, |call| call.path) {
         extend(&mut unmatched, pairing.within_family(family));
     }
-    let bare_step = |step: &Step| match *step {
-        Step::Known(number) => Step::Known(bare(number)),
-        unnamed => unnamed,
-    };
+    let bare_step = |step: &Step| step.function().map_or(*step, |number| Step::known(bare(number)));
     let bare_paths = unmatched.each_ref().map(|calls| {
         calls.iter().map(|call| call.path.iter().map(bare_step).collect()).collect::<Vec<Vec<Step>>>()
     });
@@ -70,7 +79,7 @@ pub(super) fn pair(sides: [&[Candidate]; 2], bare: impl Fn(u32) -> u32) -> Vec<P
 /// The candidates of one recording that share path and place: one call in the source.
 struct Call<'a> {
     path: &'a [Step],
-    place: &'a [u64],
+    place: &'a [u32],
     work: Work,
     peak_bytes: u64,
     members: Vec<usize>,
@@ -119,7 +128,12 @@ fn partition<'a, K: Hash + Eq>(sides: Sides<'a>, key: impl Fn(&Call<'a>) -> K) -
             if at == parts.len() {
                 parts.push(Sides::default());
             }
-            parts[at][side].push(call);
+            let part = &mut parts[at][side];
+            // Most parts have one call, and a first push would make room for four.
+            if part.is_empty() {
+                part.reserve_exact(1);
+            }
+            part.push(call);
         }
     }
     parts
@@ -213,7 +227,7 @@ impl Pairing {
 
 fn is_part_of(part: &[Step], whole: &[Step]) -> bool {
     let mut whole = whole.iter();
-    part.iter().filter(|step| matches!(step, Step::Known(_))).all(|step| whole.any(|other| other == step))
+    part.iter().filter(|step| step.function().is_some()).all(|step| whole.any(|other| other == step))
 }
 
 #[cfg(test)]
@@ -223,8 +237,8 @@ mod tests {
     use super::*;
 
     /// A letter of `path` is a function, and `?` one without a name.
-    fn site(path: &str, line: u64, allocations: u64, size: u64) -> Candidate {
-        let step = |letter: char| if letter == '?' { Step::Unnamed(0) } else { Step::Known(letter.into()) };
+    fn site(path: &str, line: u32, allocations: u64, size: u64) -> Candidate {
+        let step = |letter: char| if letter == '?' { Step::unnamed(0) } else { Step::known(letter.into()) };
         let work = Work { allocations, allocated_bytes: allocations * size, ..Work::default() };
         Candidate { path: path.chars().map(step).collect(), place: vec![line], work, peak_bytes: 0 }
     }
@@ -273,7 +287,7 @@ mod tests {
 
         #[test]
         fn every_site_is_paired_once(sides in prop::array::uniform2(
-            prop::collection::vec(("[ab?]{1,2}", 0..4u64, 0..4u64, 1..3u64), 0..12)
+            prop::collection::vec(("[ab?]{1,2}", 0..4u32, 0..4u64, 1..3u64), 0..12)
         )) {
             let sides = sides.map(|side| side.iter().map(|(p, l, a, s)| site(p, *l, *a, *s)).collect::<Vec<_>>());
             let pairs = pair([&sides[0], &sides[1]], |_| 0);

@@ -93,6 +93,7 @@ pub(super) fn compare(
     };
     let bare = std::cell::LazyCell::new(|| identities.bare_numbers());
     let pairs = pairing::pair([&old, &new], |number| bare[number as usize]);
+    drop((old, new));
     let mut sites: Vec<_> = pairs.into_iter().map(change).collect();
     let weights = Weights::new(usage.map(|usage| usage.totals));
     sites.sort_by_cached_key(|site| (!site.changed, weights.rank(site.counters)));
