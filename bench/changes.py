@@ -70,10 +70,13 @@ def beside(programs: Programs, args: Namespace, out: Output) -> None:
     added = [0.0, 0.0]
     for name in args.names or programs.workloads():
         workload = programs.workloads()[name]
+        # An earlier build may lack a workload's flag, and then does what that flag asks for.
+        known = subprocess.check_output([builds[0].heaplapse, "record", "--help"], text=True)
+        old_flags = workload.flags if all(flag in known for flag in workload.flags[:1]) else ()
+        wrappers = (builds[0].record(*old_flags), builds[1].record(*workload.flags))
         # The builds take turns, so that a change in the machine's load hits both.
         turns = [
-            [pairs(build.record(*workload.flags), workload.command, 2) for build in builds]
-            for _ in range((args.runs + 1) // 2)
+            [pairs(wrapper, workload.command, 2) for wrapper in wrappers] for _ in range((args.runs + 1) // 2)
         ]
         old, new = (median([cost for turn in turns for cost in turn[side]]) for side in (0, 1))
         if workload.smaller:
