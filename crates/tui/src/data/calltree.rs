@@ -19,6 +19,8 @@ pub(crate) struct Label {
     pub(crate) name: String,
     pub(crate) whole_name: String,
     pub(crate) place: String,
+    /// Like ` [jemalloc]`, or empty.
+    pub(crate) allocator: String,
     pub(crate) file: Option<String>,
     pub(crate) line: Option<u32>,
     pub(crate) module: String,
@@ -32,6 +34,7 @@ impl Label {
             name: if whole { whole_name.clone() } else { frame.short_name().into_owned() },
             whole_name,
             place: frame.place().into_owned(),
+            allocator: String::new(),
             file: frame.file.map(Into::into),
             line: frame.line,
             module: frame.module.map_or("", |module| text::file_name(&module.path)).into(),

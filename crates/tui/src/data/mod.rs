@@ -125,7 +125,7 @@ impl Data {
             Some(frame) => Label::new(&frame, &self.folding, whole),
             None => Label { name: "[no stack]".into(), ..Label::default() },
         };
-        label.place += &recording.allocator_label(stacks);
+        label.allocator = recording.allocator_label(stacks);
         label
     }
 }

@@ -34,7 +34,8 @@ pub(super) fn site(
     let source_width = if shows_source { area.width / 20 * 11 } else { 0 };
     let [left, right] = Layout::horizontal([Fill(1), Length(source_width)]).areas(area);
     if shows_source {
-        let place = source::found_elsewhere(data, &site).unwrap_or_else(|| site.place.clone());
+        let place =
+            source::found_elsewhere(data, &site).unwrap_or_else(|| site.place.clone()) + &site.allocator;
         let below = canvas.rule(right, Ink::Strong.span(text::cut_start(&place, right.width - 4)));
         source::draw(canvas, below, data, &site, &[]);
     }

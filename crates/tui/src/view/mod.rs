@@ -102,7 +102,7 @@ fn explain(canvas: &mut Canvas, area: Rect, reason: &str) -> Answer<()> {
     Ok(())
 }
 
-/// `lead`, then a function and its place, within `cells`. A line is worth a part of the name, and a module is not.
+/// `lead`, then a function and its place, within `cells`. A line is worth a part of the name, and a module or an allocator is not.
 fn site_line(lead: impl Into<Line<'static>>, label: &Label, cells: u16) -> Line<'static> {
     let lead = lead.into();
     let cells = cells.saturating_sub(text::line_width(&lead));
@@ -114,7 +114,8 @@ fn site_line(lead: impl Into<Line<'static>>, label: &Label, cells: u16) -> Line<
         if shows_place { format!("  {}", text::cut_start(&label.place, room)) } else { String::new() };
     let name = text::cut_middle(&label.name, cells.saturating_sub(text::width(&place)));
     let ink = if label.folds { Ink::Faint } else { Ink::Plain };
-    lead + ink.span(name) + Ink::Faint.span(place)
+    let fits = text::width(&name) + text::width(&place) + text::width(&label.allocator) <= cells;
+    lead + ink.span(name) + Ink::Faint.span(place + if fits { &label.allocator } else { "" })
 }
 
 /// Follows a peak, which a range, thread or filter keeps from being the true one.

@@ -18,6 +18,8 @@ use crate::widgets::canvas::Canvas;
 use crate::widgets::table::{Column, Table};
 
 pub(crate) fn columns(state: &State, data: &Data, remains: Remains, width: u16) -> Vec<Column<SiteColumn>> {
+    // One more figure must not take the room of the site's line.
+    let site_width = if data.recording.has_scans() { 34 } else { 28 };
     let mut columns = vec![
         Column::number(SiteColumn::Growth, "GROWTH", 8, 5),
         Column::number(SiteColumn::Live, metrics::name(Metric::LeakedBytes, remains), 8, 6),
@@ -25,7 +27,7 @@ pub(crate) fn columns(state: &State, data: &Data, remains: Remains, width: u16) 
         Column::number(SiteColumn::Allocations, "ALLOCS", 6, 4),
         Column::number(SiteColumn::Temporary, "TEMP", 5, 1),
         Column::text(SiteColumn::Trend, "TREND", if width >= 110 { 16 } else { 8 }, 2),
-        Column::text(SiteColumn::Site, "SITE", 28, 9).stretching().rising(),
+        Column::text(SiteColumn::Site, "SITE", site_width, 9).stretching().rising(),
     ];
     if data.recording.has_scans() {
         columns.insert(2, Column::number(SiteColumn::Lost, "LOST", 8, 8));
