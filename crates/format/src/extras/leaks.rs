@@ -58,5 +58,5 @@ extra_kind! {
 
 impl Scanned {
     /// In the place of a time: the last scan failed, so that earlier ones no longer hold.
-    pub const FAILED: u64 = u64::MAX;
+    pub const FAILED: u64 = 1 << 61;
 }
