@@ -219,7 +219,7 @@ impl Collector {
         self.marks.hear();
         let dead = self.tree.take_deaths();
         let had_news = self.hear_and_bury(&dead) || !dead.is_empty();
-        self.inbox.take_questions().into_iter().for_each(|asked| self.answer(asked));
+        self.inbox.take_questions(|_| true).into_iter().for_each(|asked| self.answer(asked));
         had_news
     }
 
@@ -259,6 +259,10 @@ impl Collector {
                 self.tree.release_dead();
             }
         }
+        // A process need not wait for these, and the warnings at its end depend on them.
+        let is_about_allocators =
+            |asked: &Asked| matches!(asked.note(), Some(Note::FindAllocators { .. } | Note::Patched { .. }));
+        self.inbox.take_questions(is_about_allocators).into_iter().for_each(|asked| self.answer(asked));
         if count >= BACKLOG_STEP {
             self.with_tree(|tree, context| tree.bury(&tree.released(), context));
         }

@@ -194,8 +194,8 @@ impl Inbox {
     }
 
     /// The questions that have been received. What came before them has been, too.
-    pub(crate) fn take_questions(&mut self) -> Vec<Asked> {
-        std::mem::take(&mut self.questions)
+    pub(crate) fn take_questions(&mut self, is_wanted: impl Fn(&Asked) -> bool) -> Vec<Asked> {
+        self.questions.extract_if(.., |asked| is_wanted(asked)).collect()
     }
 
     /// Whether one has been received, which [`Self::descriptor`] then no longer tells.
