@@ -40,7 +40,8 @@ impl Counters {
 
     #[inline(always)]
     pub(crate) fn get(self, word: usize) -> u64 {
-        self.0[word].load(Relaxed)
+        // SAFETY: no other thread writes it. Unlike an atomic load, this one can be part of a comparison.
+        unsafe { *self.0[word].as_ptr() }
     }
 
     #[inline(always)]
@@ -50,7 +51,7 @@ impl Counters {
 
     #[inline(always)]
     pub(crate) fn add(self, word: usize, amount: u64) {
-        self.set(word, self.get(word).wrapping_add(amount));
+        self.set(word, self.0[word].load(Relaxed).wrapping_add(amount));
     }
 }
 

@@ -215,6 +215,8 @@ impl Entered {
         let result = real();
         self.lane.serving.store(0, Relaxed);
         compiler_fence(SeqCst);
+        // SAFETY: it was there on entry. Fetching it again is cheaper than keeping it across the call.
+        self.shared = unsafe { self.lane.shared.unwrap_unchecked() };
         result
     }
 

@@ -208,6 +208,7 @@ fn start(config: &Config) -> Option<&'static ProcessHeader> {
     // Its own `malloc` may yet be patched.
     header.flags.fetch_or(config.flags & !flag::OWN_MALLOC, Relaxed);
     let has_older_blocks = parent_image != 0 || config.flags & (flag::EARLY_CALLS | flag::ATTACHED) != 0;
+    crate::hooks::pin_allocator();
     heap::start(config, has_older_blocks, &header.tables)?;
     header.tables.is_scan_due.store(sys::address_of(&header.is_scan_due) as u64, Release);
     if parent_image == 0 {

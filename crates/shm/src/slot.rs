@@ -23,10 +23,11 @@ pub const MAX_SITES: u32 = 1 << 24;
 
 /// Where the counters that the recorder updates in place lie in a slot.
 pub mod word {
-    pub const TEMPORARY: usize = 1;
-    pub const ALLOCATIONS: usize = 2;
-    pub const ALLOCATED_BYTES: usize = 3;
-    pub const FREES: usize = 4;
+    pub const ALLOCATIONS: usize = 1;
+    pub const ALLOCATED_BYTES: usize = 2;
+    /// A free counts in one of these two neighbours.
+    pub const OTHER_FREES: usize = 3;
+    pub const TEMPORARY: usize = OTHER_FREES + 1;
     pub const FREED_BYTES: usize = 5;
     pub const PEAK_SEEN: usize = 6;
     pub const NET_AT_PEAK: usize = 7;
@@ -157,10 +158,10 @@ impl Slot {
             Self::Turn(t) => [key(TURN, 0, t.thread), t.epoch, t.max_live, t.waits, t.wait_ns, 0, 0, 0],
             Self::Heap(h) => [
                 key(h.bucket, h.site, h.owner),
-                h.temporary,
                 h.allocations,
                 h.allocated_bytes,
-                h.frees,
+                h.frees.wrapping_sub(h.temporary),
+                h.temporary,
                 h.freed_bytes,
                 h.peak_seen,
                 h.net_at_peak as u64,
@@ -226,10 +227,10 @@ impl Slot {
                 owner: high,
                 site: middle,
                 bucket: tag,
-                temporary: a,
-                allocations: b,
-                allocated_bytes: c,
-                frees: d,
+                temporary: d,
+                allocations: a,
+                allocated_bytes: b,
+                frees: c.checked_add(d)?,
                 freed_bytes: e,
                 peak_seen: f,
                 net_at_peak: g as i64,
@@ -274,7 +275,7 @@ mod tests {
         words[word::TEMPORARY] = 1;
         words[word::ALLOCATIONS] = 2;
         words[word::ALLOCATED_BYTES] = 3;
-        words[word::FREES] = 4;
+        words[word::OTHER_FREES] = 3;
         words[word::FREED_BYTES] = 5;
         words[word::PEAK_SEEN] = 6;
         words[word::NET_AT_PEAK] = -7i64 as u64;

@@ -76,7 +76,7 @@ fn bytes_that_do_not_fit_their_count() {
 
 #[test]
 fn more_temporaries_than_frees() {
-    assert_noticed(|_, lane| lane.malloc(1).add(word::TEMPORARY, 5));
+    assert_noticed(|_, lane| lane.malloc(100).add(word::TEMPORARY, 5));
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl Counters {
     }
 
     pub(super) fn freed(self, bytes: u64) {
-        self.add(word::FREES, 1);
+        self.add(word::OTHER_FREES, 1);
         self.add(word::FREED_BYTES, bytes);
     }
 }

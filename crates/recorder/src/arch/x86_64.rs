@@ -195,6 +195,7 @@ pub(crate) struct Caller {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
+    /// As it was before the call.
     sp: *const usize,
     bp: usize,
 }
@@ -202,8 +203,8 @@ pub(crate) struct Entry {
 impl Entry {
     #[inline(always)]
     pub(crate) fn caller(self) -> Caller {
-        // SAFETY: on entry the stack pointer points at the return address.
-        Caller { pc: unsafe { *self.sp }, sp: self.sp as usize + 8, bp: self.bp }
+        // SAFETY: the call has pushed its return address.
+        Caller { pc: unsafe { *self.sp.sub(1) }, sp: self.sp as usize, bp: self.bp }
     }
 }
 
@@ -223,7 +224,7 @@ pub(crate) fn with_caller<T, F: FnOnce(Caller) -> T>(work: F) -> T {
         naked_asm!(
             ".cfi_startproc",
             "mov rax, rsi",
-            "mov rsi, rsp",
+            "lea rsi, [rsp + 8]",
             "mov rdx, rbp",
             "jmp rax",
             ".cfi_endproc"
@@ -277,45 +278,6 @@ pub(crate) fn capture(registers: &mut [usize; register::COUNT]) {
     }
 }
 
-/// Runs through checks until one without a link fails, and gives that one and the word that it found.
-/// Each is a 32-bit offset from `base`, 32 bits that, if even, are the distance to where to go on
-/// after a failure, and the word expected.
-///
-/// # Safety
-/// One must fail, and the places of all up to and including it must be readable.
-#[inline(always)]
-pub(crate) unsafe fn follow_checks(base: usize, mut check: *const [usize; 2]) -> (*const [usize; 2], usize) {
-    let word;
-    // SAFETY: the caller's promise.
-    unsafe {
-        // Each check has an exit of its own, so that the pointer need not move until one fails.
-        asm!(
-            "2:",
-            ".irp at, 0,1,2,3,4,5,6,7,8,9,10,11",
-            "movsxd {word}, dword ptr [{check} + 16 * \\at]",
-            "mov {word}, [{base} + {word}]",
-            "cmp {word}, [{check} + 16 * \\at + 8]",
-            "jne 4\\at\\()f",
-            ".endr",
-            "add {check}, 16 * 12",
-            "jmp 2b",
-            ".irp at, 0,1,2,3,4,5,6,7,8,9,10,11",
-            "4\\at:",
-            "movsxd {link}, dword ptr [{check} + 16 * \\at + 4]",
-            "add {check}, 16 * \\at",
-            "test {link:l}, 1",
-            "jnz 3f",
-            "add {check}, {link}",
-            "jmp 2b",
-            ".endr",
-            "3:",
-            check = inout(reg) check, base = in(reg) base, word = out(reg) word, link = out(reg) _,
-            options(nostack, readonly),
-        );
-    }
-    (check, word)
-}
-
 /// Defines the exported function `$name`, which passes its `$count` arguments on to `$hook`,
 /// followed by an [`Entry`]. Six arguments leave no register, and are followed by the return address.
 macro_rules! entry {
@@ -337,9 +299,9 @@ macro_rules! entry {
     ($name:ident, $count:tt, $hook:path) => {
         entry!(unexported #[cfg_attr(panic = "abort", unsafe(no_mangle))] $name, $count, $hook);
     };
-    (unexported $(#[$it:meta])* $name:ident, 1, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rsi, rsp", "mov rdx, rbp", $hook); };
-    (unexported $(#[$it:meta])* $name:ident, 2, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rdx, rsp", "mov rcx, rbp", $hook); };
-    (unexported $(#[$it:meta])* $name:ident, 3, $hook:path) => { entry!(@ $(#[$it])* $name, "mov rcx, rsp", "mov r8, rbp", $hook); };
+    (unexported $(#[$it:meta])* $name:ident, 1, $hook:path) => { entry!(@ $(#[$it])* $name, "lea rsi, [rsp + 8]", "mov rdx, rbp", $hook); };
+    (unexported $(#[$it:meta])* $name:ident, 2, $hook:path) => { entry!(@ $(#[$it])* $name, "lea rdx, [rsp + 8]", "mov rcx, rbp", $hook); };
+    (unexported $(#[$it:meta])* $name:ident, 3, $hook:path) => { entry!(@ $(#[$it])* $name, "lea rcx, [rsp + 8]", "mov r8, rbp", $hook); };
     (@ $(#[$attribute:meta])* $name:ident, $sp:literal, $bp:literal, $hook:path) => {
         #[unsafe(naked)]
         $(#[$attribute])*

@@ -33,14 +33,23 @@ impl Next {
         }
     }
 
-    /// For a caller that must make no call of its own to find out.
-    #[inline(always)]
-    pub(crate) fn if_known(&self) -> Option<unsafe extern "C" fn(usize)> {
-        // SAFETY: it is null or a function.
-        unsafe { core::mem::transmute(self.address.load(Relaxed)) }
+    /// Makes [`Self::call_pinned`] sound.
+    pub(crate) fn pin(&self) {
+        let _ = self.address.compare_exchange(0, self.address(), Relaxed, Relaxed);
     }
 
-    /// Undoes [`Self::divert`].
+    /// [`Self::call`], without asking whether the function has been looked up.
+    ///
+    /// # Safety
+    /// It must have been [pinned](Self::pin), and the argument must be valid for it.
+    #[inline(always)]
+    pub(crate) unsafe fn call_pinned(&self, argument: usize) -> usize {
+        // SAFETY: the caller's promise. Nothing writes the word while calls are counted, and a plain load can be
+        // part of the call.
+        unsafe { (*self.address.as_ptr().cast::<extern "C" fn(usize) -> usize>())(argument) }
+    }
+
+    /// Undoes [`Self::divert`] and [`Self::pin`].
     pub(crate) fn forget(&self) {
         self.address.store(0, Relaxed);
     }
@@ -105,7 +114,7 @@ fn look_up(cache: &AtomicUsize, name: &[u8]) -> usize {
         -1
     }
     if let Some((_, address)) = startup::get().and_then(|modules| modules.next(name)) {
-        cache.store(address, Relaxed);
+        let _ = cache.compare_exchange(0, address, Relaxed, Relaxed);
         return address;
     }
     // A module that was loaded later can go again, so what is found there is not kept.

@@ -9,6 +9,7 @@ use heaplapse_shm::layout::flag;
 use heaplapse_shm::layout::tables::{CELL_WORDS, CHUNK_CELLS, MAX_CELLS};
 use heaplapse_shm::slot::RawSlot;
 
+use crate::hint::{as_it_is, rare};
 use crate::journal::Counters;
 use crate::{memory, process, sys};
 
@@ -36,16 +37,24 @@ const _: () = assert!(core::mem::offset_of!(Cell, stamp) == 0);
 const _: () = assert!(core::mem::offset_of!(Cell, site_and_bucket) == (CELL_WORDS - 1) * size_of::<u64>());
 
 impl Cell {
-    /// # Safety
-    /// The calling thread must have called [`Cell::set_slot`] since it got the cell.
+    /// Its slot, if it has this stamp.
     #[inline(always)]
-    pub(super) unsafe fn slot(&self) -> Counters {
-        // SAFETY: by the caller's promise it points to a slot, and those stay mapped.
-        Counters::from(unsafe { &*self.slot.load(Relaxed) })
+    pub(super) fn slot_if_stamped(&self, stamp: u64) -> Option<Counters> {
+        let slot = self.slot.load(Relaxed);
+        if self.stamp.load(Relaxed) != stamp {
+            rare();
+            return None;
+        }
+        // SAFETY: only the lane that a stamp stands for asks with it, and has set both. Slots stay mapped.
+        unsafe {
+            core::hint::assert_unchecked(!slot.is_null());
+            Some(Counters::from(&*slot))
+        }
     }
 
-    pub(super) fn set_slot(&self, slot: Counters) {
+    pub(super) fn set_slot(&self, slot: Counters, stamp: u64) {
         self.slot.store(slot.as_ptr().cast_mut(), Relaxed);
+        self.stamp.store(stamp, Relaxed);
     }
 }
 
@@ -91,13 +100,11 @@ impl Cells {
     /// The number must be 0 or come from [`Cells::claim`].
     #[inline(always)]
     pub(super) unsafe fn get(&self, number: u32) -> &'static Cell {
+        let word = as_it_is(number as usize * CELL_WORDS);
         // SAFETY: the chunk was made before the number was handed out, and is permanent.
         unsafe {
-            &*self
-                .origins
-                .get_unchecked(number as usize / CHUNK_CELLS)
-                .load(Relaxed)
-                .wrapping_add(number as usize)
+            let origin = self.origins.get_unchecked(number as usize / CHUNK_CELLS).load(Relaxed);
+            &*origin.cast::<u64>().wrapping_add(word).cast()
         }
     }
 

@@ -7,13 +7,14 @@ use heaplapse_shm::slot::{Heap, Slot, bucket_of, word};
 
 use super::cells::{Cell, OWNER_HOLD};
 use super::lifetimes::Timing;
+use super::open_slots::TurnNumber;
 use super::shadow::{Block, EntryId, Source, Taken};
 use super::total::{Batching, Share};
 use crate::collections::{List, Table};
 use crate::hint::rare;
 use crate::journal::{Counters, Journal};
 use crate::process::LOCAL;
-use crate::unwind::Site;
+use crate::unwind::{HotSite, Site};
 
 /// A site holds its cells for sizes up to 16 KiB itself.
 pub(crate) const INLINE_BUCKETS: usize = 12;
@@ -38,6 +39,7 @@ pub(crate) struct Counts {
     /// The newest block, whose free would make it a temporary.
     newest: usize,
     share: Share,
+    turn: TurnNumber,
     /// The lane's number and a count of its turns. A cell with this stamp has a slot in this turn.
     stamp: u64,
     /// The stamps from this one to the present are the present thread's.
@@ -59,6 +61,7 @@ impl Counts {
             stamp,
             newest: 0,
             share: Share::default(),
+            turn: TurnNumber::FIRST,
             first_stamp: stamp,
             foreign: Table::default(),
             touched: List::default(),
@@ -84,13 +87,7 @@ impl Counts {
         size: usize,
         journal: &mut Journal,
     ) {
-        match self.try_allocated(
-            site,
-            address,
-            size,
-            #[inline(always)]
-            |block| LOCAL.shadow.put_quickly(source, address, block),
-        ) {
+        match self.try_allocated_from(source, site, address, size) {
             Attempt::Counted => {}
             Attempt::Risen => self.rise(journal),
             Attempt::Failed => self.allocated_slowly(site, address, size, journal, move |block| {
@@ -116,6 +113,52 @@ impl Counts {
         }
     }
 
+    /// The most usual case: a small block, from a stack that has had one of its bucket in this turn.
+    #[inline(always)]
+    pub(super) fn try_allocated_again(
+        &mut self,
+        hot: &HotSite,
+        address: usize,
+        size: usize,
+        put: impl FnOnce(Block) -> Option<EntryId>,
+    ) -> Attempt {
+        let Some((cell, slot)) = hot.slots.get(size, self.turn) else { return Attempt::Failed };
+        if put(Block { cell, size }).is_none() {
+            rare();
+            return Attempt::Failed;
+        }
+        self.count_allocation(slot, address, size)
+    }
+
+    /// Lets [`Self::try_allocated_again`] succeed, if the site has a slot for this size.
+    #[inline(always)]
+    pub(super) fn keep_slot(&self, hot: &mut HotSite, size: usize) {
+        if let Some(number) = inline_cell(hot.site, size)
+            // SAFETY: a site holds claimed numbers or 0.
+            && let Some(slot) = unsafe { LOCAL.cells.get(number) }.slot_if_stamped(self.quick_stamp)
+        {
+            hot.slots.keep(size, self.turn, number, slot);
+        }
+    }
+
+    /// The usual case of [`Self::allocated`].
+    #[inline(always)]
+    pub(super) fn try_allocated_from(
+        &mut self,
+        source: Source,
+        site: NonNull<Site>,
+        address: usize,
+        size: usize,
+    ) -> Attempt {
+        self.try_allocated(
+            site,
+            address,
+            size,
+            #[inline(always)]
+            |block| LOCAL.shadow.put_quickly(source, address, block),
+        )
+    }
+
     /// The usual case, which makes no call of its own.
     #[inline(always)]
     pub(super) fn try_allocated(
@@ -128,12 +171,12 @@ impl Counts {
         let Some(number) = inline_cell(site, size) else { return Attempt::Failed };
         // SAFETY: a site holds claimed numbers or 0.
         let cell = unsafe { LOCAL.cells.get(number) };
-        if cell.stamp.load(Relaxed) != self.quick_stamp || put(Block { cell: number, size }).is_none() {
+        let Some(slot) = cell.slot_if_stamped(self.quick_stamp) else { return Attempt::Failed };
+        if put(Block { cell: number, size }).is_none() {
             rare();
             return Attempt::Failed;
         }
-        // SAFETY: the stamp is set together with the slot.
-        self.count_allocation(unsafe { cell.slot() }, address, size)
+        self.count_allocation(slot, address, size)
     }
 
     /// [`Self::try_allocated`] for a lane that times its blocks.
@@ -148,7 +191,7 @@ impl Counts {
         if self.is_thorough()
             && let Some(number) = inline_cell(site, size)
             // SAFETY: a site holds claimed numbers or 0.
-            && let Some(slot) = self.open_slot(unsafe { LOCAL.cells.get(number) })
+            && let Some(slot) = unsafe { LOCAL.cells.get(number) }.slot_if_stamped(self.stamp)
             && let Some(timing) = &mut self.timing
             // Where the rest fails, the slow path writes the same entry again.
             && let Some(entry) = LOCAL.shadow.put_quickly(source, address, Block { cell: number, size })
@@ -158,13 +201,6 @@ impl Counts {
             return self.count_allocation(slot, address, size);
         }
         Attempt::Failed
-    }
-
-    /// The cell's slot, if it is the thread's own and has one in this turn.
-    #[inline(always)]
-    fn open_slot(&self, cell: &Cell) -> Option<Counters> {
-        // SAFETY: the stamp is set together with the slot.
-        (cell.stamp.load(Relaxed) == self.stamp).then(|| unsafe { cell.slot() })
     }
 
     #[inline(never)]
@@ -232,9 +268,9 @@ impl Counts {
             self.foreign_slot(block.cell, cell, journal)
         };
         let Some(slot) = slot else { return };
-        self.count_free(slot, block.size, is_own && address == self.newest);
+        self.count_free(slot, block.size, is_own.then_some(address));
         if let Some(timing) = &mut self.timing {
-            timing.freed(cell.site_and_bucket.load(Relaxed) >> 8, born_ns, slot.get(word::FREES), journal);
+            timing.freed(cell.site_and_bucket.load(Relaxed) >> 8, born_ns, frees(slot), journal);
         }
     }
 
@@ -243,12 +279,8 @@ impl Counts {
     pub(super) fn try_freed_own(&mut self, block: Block, address: usize) -> bool {
         // SAFETY: the shadow table holds claimed numbers.
         let cell = unsafe { LOCAL.cells.get(block.cell) };
-        if cell.stamp.load(Relaxed) != self.quick_stamp {
-            rare();
-            return false;
-        }
-        // SAFETY: the stamp is set together with the slot.
-        self.count_free(unsafe { cell.slot() }, block.size, address == self.newest);
+        let Some(slot) = cell.slot_if_stamped(self.quick_stamp) else { return false };
+        self.count_free(slot, block.size, Some(address));
         true
     }
 
@@ -257,16 +289,12 @@ impl Counts {
     pub(super) fn try_freed_timed(&mut self, block: Block, entry: EntryId, address: usize) -> bool {
         // SAFETY: the shadow table holds claimed numbers.
         let cell = unsafe { LOCAL.cells.get(block.cell) };
-        if let Some(slot) = self.open_slot(cell)
+        if let Some(slot) = cell.slot_if_stamped(self.stamp)
             && let Some(timing) = &mut self.timing
             && let Some(birth) = LOCAL.shadow.births.place_quickly(entry)
-            && timing.try_freed(
-                cell.site_and_bucket.load(Relaxed) >> 8,
-                birth.load(Relaxed),
-                slot.get(word::FREES),
-            )
+            && timing.try_freed(cell.site_and_bucket.load(Relaxed) >> 8, birth.load(Relaxed), frees(slot))
         {
-            self.count_free(slot, block.size, address == self.newest);
+            self.count_free(slot, block.size, Some(address));
             return true;
         }
         false
@@ -276,7 +304,7 @@ impl Counts {
     #[inline(always)]
     pub(super) fn try_freed_foreign(&mut self, block: Block) -> bool {
         let Some(slot) = self.foreign.get(block.cell.into()) else { return false };
-        self.count_free(slot, block.size, false);
+        self.count_free(slot, block.size, None);
         true
     }
 
@@ -285,12 +313,13 @@ impl Counts {
         self.try_freed_own(block, address) || self.try_freed_foreign(block)
     }
 
+    /// `own` is the block's address, if this thread has allocated it.
     #[inline(always)]
-    fn count_free(&mut self, slot: Counters, size: usize, is_temporary: bool) {
+    fn count_free(&mut self, slot: Counters, size: usize, own: Option<usize>) {
         save_if_peak_has_passed(slot);
-        slot.add(word::FREES, 1);
+        let is_temporary = own == Some(self.newest);
+        slot.add(word::OTHER_FREES + usize::from(is_temporary), 1);
         slot.add(word::FREED_BYTES, size as u64);
-        slot.add(word::TEMPORARY, is_temporary.into());
         self.share.subtract(size);
     }
 
@@ -335,12 +364,11 @@ impl Counts {
 
     #[inline(always)]
     fn own_slot(&mut self, number: u32, cell: &Cell, journal: &mut Journal) -> Option<Counters> {
-        if cell.stamp.load(Relaxed) != self.stamp {
-            cell.set_slot(self.open(number, cell, journal)?);
-            cell.stamp.store(self.stamp, Relaxed);
-        }
-        // SAFETY: the stamp is set together with the slot.
-        Some(unsafe { cell.slot() })
+        cell.slot_if_stamped(self.stamp).or_else(|| {
+            let slot = self.open(number, cell, journal)?;
+            cell.set_slot(slot, self.stamp);
+            Some(slot)
+        })
     }
 
     #[inline(never)]
@@ -360,7 +388,7 @@ impl Counts {
     /// Must come before the journal opens another slot, which may overwrite this turn's.
     pub(crate) fn end_turn(&mut self) {
         for &(number, slot) in self.touched.iter() {
-            let change = slot.get(word::ALLOCATIONS).wrapping_sub(slot.get(word::FREES));
+            let change = slot.get(word::ALLOCATIONS).wrapping_sub(frees(slot));
             // SAFETY: only claimed numbers are touched.
             unsafe { LOCAL.cells.settle(number, change as i64) };
         }
@@ -370,6 +398,7 @@ impl Counts {
             timing.end_turn();
         }
         self.stamp += 1;
+        self.turn = self.turn.next();
         self.quick_stamp = if self.is_thorough() { NO_STAMP } else { self.stamp };
     }
 
@@ -417,6 +446,11 @@ fn inline_cell(site: NonNull<Site>, size: usize) -> Option<u32> {
     }
     // SAFETY: sites are permanent and this lane's own, and the table holds only inline buckets.
     Some(*unsafe { site.as_ref().cells.get_unchecked(usize::from(BY_WORDS[size.div_ceil(8)])) })
+}
+
+#[inline(always)]
+fn frees(slot: Counters) -> u64 {
+    slot.get(word::OTHER_FREES).wrapping_add(slot.get(word::TEMPORARY))
 }
 
 /// A slot that has not changed since the last peak still shows what it held then.

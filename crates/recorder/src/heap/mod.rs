@@ -3,6 +3,7 @@
 mod cells;
 mod counts;
 mod lifetimes;
+mod open_slots;
 pub(crate) mod pools;
 mod request;
 mod shadow;
@@ -16,15 +17,17 @@ use heaplapse_shm::session::option;
 
 pub(crate) use cells::Cells;
 pub(crate) use counts::{Counts, INLINE_BUCKETS};
+pub(crate) use open_slots::OpenSlots;
 pub(crate) use request::Request;
 pub(crate) use shadow::{Shadow, Source};
 pub(crate) use together::release_together;
 pub(crate) use total::{Batching, Total};
 
-use self::shadow::{Block, EntryId, Taken};
+use self::shadow::{Block, EntryId, Found, Taken};
 use crate::arch::{Caller, with_caller};
 use crate::config::Config;
 use crate::glibc::startup;
+use crate::hint::rare;
 use crate::lane::{self, Entered, Work};
 use crate::leaks::{self, Resizing};
 use crate::process::LOCAL;
@@ -58,15 +61,24 @@ pub(crate) fn start(config: &Config, has_older_blocks: bool, tables: &Tables) ->
 /// Runs `real`, which returns `size` bytes from the process's `malloc` or 0, and counts it.
 #[inline(always)]
 pub(crate) fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize) -> usize {
-    Request { size, source: Source::Malloc, caller }
-        .allocate_or(caller, real, |real| allocate_slowly(size, caller.pc, caller.sp, caller.bp, real))
+    Request { size, source: Source::Malloc, caller }.allocate_or(
+        #[inline(always)]
+        |stacks| stacks.hot_site(caller),
+        real,
+        |real| allocate_slowly(size, caller.pc, caller.sp, caller.bp, real),
+    )
 }
 
 /// Takes the caller in pieces, which keeps it in registers on the fast path.
 #[cold]
 #[inline(never)]
 fn allocate_slowly(size: usize, pc: usize, sp: usize, bp: usize, real: impl FnOnce() -> usize) -> usize {
-    let caller = Caller { pc, sp, bp };
+    allocate_anyhow(size, Caller { pc, sp, bp }, real)
+}
+
+/// [`allocate`] without the attempt at the usual case.
+#[inline(always)]
+pub(crate) fn allocate_anyhow(size: usize, caller: Caller, real: impl FnOnce() -> usize) -> usize {
     Request { size, source: Source::Malloc, caller }
         .allocate(|stacks, journal| stacks.site(caller, journal), real)
 }
@@ -87,24 +99,53 @@ pub(crate) fn release(address: usize) {
     }
 }
 
-/// [`release`], and then the real call. The usual case makes no other, so its hook need save no register.
+/// [`release`], and then the real call.
 #[inline(always)]
 pub(crate) fn release_before(source: Source, address: usize, real: impl FnOnce(usize)) {
-    let Some(found) = LOCAL.shadow.find_quickly(source, address).filter(|found| !found.is_watched) else {
-        return if address == 0 { real(0) } else { release_slowly(address, real) };
-    };
-    let Some(mut entered) = lane::try_enter() else { return release_slowly(address, real) };
-    let is_counted = entered.heap.try_freed_own(found.block, address);
-    if !is_counted && found.block.cell == 0 {
+    release_or(
+        source,
+        address,
+        real,
+        |real| if address == 0 { real(0) } else { release_slowly(address, real) },
+    );
+}
+
+/// [`release_before`] for the usual case, which makes no other call, so that its hook need save no register. Where
+/// there is more to do, it leaves all to `otherwise`.
+#[inline(always)]
+pub(crate) fn release_or<F: FnOnce(usize)>(
+    source: Source,
+    address: usize,
+    real: F,
+    otherwise: impl FnOnce(F),
+) {
+    LOCAL.shadow.with_found_quickly(
+        source,
+        address,
+        #[inline(always)]
+        |found| match found {
+            Some(found) if !found.is_watched => release_found(found, address, real, otherwise),
+            _ => otherwise(real),
+        },
+    );
+}
+
+#[inline(always)]
+fn release_found<F: FnOnce(usize)>(found: Found, address: usize, real: F, otherwise: impl FnOnce(F)) {
+    let Some(mut entered) = lane::try_enter() else { return otherwise(real) };
+    if entered.heap.try_freed_own(found.block, address) {
+        found.remove();
         drop(entered);
-        return release_slowly(address, real);
+        return real(address);
+    }
+    rare();
+    let block = found.block_afresh();
+    if block.cell == 0 {
+        drop(entered);
+        return otherwise(real);
     }
     found.remove();
-    if !is_counted {
-        return finish_release(address, found.block, found.id(), entered, real);
-    }
-    drop(entered);
-    real(address);
+    finish_release(address, block, found.id(), entered, real);
 }
 
 #[cold]

@@ -1,17 +1,17 @@
 //! One call that asks an allocator for memory.
 
-use core::hint::black_box;
 use core::ptr::NonNull;
 
 use super::counts::Attempt;
+use super::shadow::SMALL_BYTES;
 use super::{Resized, Source};
 use crate::arch::Caller;
-use crate::hint::rare;
+use crate::hint::{as_it_is, rare};
 use crate::journal::Journal;
 use crate::lane::{self, Entered, Work};
 use crate::leaks::Resizing;
 use crate::process::LOCAL;
-use crate::unwind::{Site, Stacks};
+use crate::unwind::{HotSite, Site, Stacks};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
@@ -36,37 +36,40 @@ impl Request {
         address
     }
 
-    /// [`Self::allocate`] for the usual case, at the site of `origin`: the caller, maybe [through](Caller::through)
-    /// a frame. Where there is more to do, it leaves all to `otherwise`.
+    /// [`Self::allocate`] for the usual case, in which there is a `hot_site`. Where there is more to do, it leaves
+    /// all to `otherwise`.
     #[inline(always)]
     pub(crate) fn allocate_or<F: FnOnce() -> usize>(
         self,
-        origin: Caller,
+        hot_site: impl FnOnce(&Stacks) -> Option<NonNull<HotSite>>,
         real: F,
         otherwise: impl FnOnce(F) -> usize,
     ) -> usize {
         let Self { size, source, caller } = self;
         // The stack comes first, while the branch predictor still remembers the way here.
         if let Some(mut entered) = lane::try_enter_for(caller)
-            && let Some(site) = entered.stacks.known_site(origin)
+            && let Some(hot) = hot_site(&entered.stacks)
         {
             let address = entered.serve(caller, real);
-            if address == 0 {
+            // All that is rare goes on by a jump, so that the hook has few registers to save. No table
+            // has a place for 0, so a failure is among that.
+            // SAFETY: no other site is looked for while the call has its lane.
+            let hot = unsafe { &mut *hot.as_ptr() };
+            if size >= SMALL_BYTES {
                 rare();
-                return 0;
+                return match source {
+                    Source::Malloc => finish_large::<true>(address, size, hot, entered),
+                    Source::Other => finish_large::<false>(address, size, hot, entered),
+                };
             }
-            // All that is rare goes on by a jump, so that the hook has few registers to save.
-            return match entered.heap.try_allocated(
-                site,
+            let attempt = entered.heap.try_allocated_again(
+                hot,
                 address,
                 size,
                 #[inline(always)]
                 |block| LOCAL.shadow.put_quickly(source, address, block),
-            ) {
-                Attempt::Counted => address,
-                Attempt::Risen => rise(address, entered),
-                Attempt::Failed => finish_allocation(address, size, site, entered, source),
-            };
+            );
+            return finish(attempt, address, size, hot, entered, source);
         }
         otherwise(real)
     }
@@ -108,21 +111,49 @@ fn rise(address: usize, mut entered: Entered) -> usize {
     let work = &mut *entered;
     work.heap.rise(&work.journal);
     // Or the caller would keep the address itself, and could not jump here.
-    black_box(address)
+    as_it_is(address)
+}
+
+#[inline(always)]
+fn finish(
+    attempt: Attempt,
+    address: usize,
+    size: usize,
+    hot: &mut HotSite,
+    entered: Entered,
+    source: Source,
+) -> usize {
+    match attempt {
+        Attempt::Counted => address,
+        Attempt::Risen => rise(address, entered),
+        Attempt::Failed => finish_allocation(address, size, hot, entered, source),
+    }
+}
+
+#[inline(never)]
+fn finish_large<const IS_MALLOC: bool>(
+    address: usize,
+    size: usize,
+    hot: &mut HotSite,
+    mut entered: Entered,
+) -> usize {
+    let source = if IS_MALLOC { Source::Malloc } else { Source::Other };
+    let attempt = entered.heap.try_allocated_from(source, hot.site, address, size);
+    finish(attempt, as_it_is(address), size, hot, entered, source)
 }
 
 #[inline(never)]
 fn finish_allocation(
     address: usize,
     size: usize,
-    site: NonNull<Site>,
+    hot: &mut HotSite,
     mut entered: Entered,
     source: Source,
 ) -> usize {
-    match entered.heap.try_allocated_timed(source, site, address, size) {
-        Attempt::Counted => black_box(address),
+    match entered.heap.try_allocated_timed(source, hot.site, address, size) {
+        Attempt::Counted => as_it_is(address),
         Attempt::Risen => rise(address, entered),
-        Attempt::Failed => finish_allocation_slowly(address, size, site, entered, source),
+        Attempt::Failed => finish_allocation_slowly(address, size, hot, entered, source),
     }
 }
 
@@ -130,13 +161,15 @@ fn finish_allocation(
 fn finish_allocation_slowly(
     address: usize,
     size: usize,
-    site: NonNull<Site>,
+    hot: &mut HotSite,
     mut entered: Entered,
     source: Source,
 ) -> usize {
     let work = &mut *entered;
-    work.heap.allocated_slowly(site, address, size, &mut work.journal, move |block| {
-        LOCAL.shadow.put(source, address, block)
-    });
-    black_box(address)
+    if address != 0 {
+        let put = move |block| LOCAL.shadow.put(source, address, block);
+        work.heap.allocated_slowly(hot.site, address, size, &mut work.journal, put);
+        work.heap.keep_slot(hot, size);
+    }
+    as_it_is(address)
 }

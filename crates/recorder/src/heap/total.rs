@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicI64, AtomicU64};
 
 use heaplapse_shm::slot::word;
 
-use crate::hint::rare;
+use crate::hint::rare_afresh;
 use crate::journal::Counters;
 use crate::process::LOCAL;
 use crate::threads;
@@ -67,7 +67,7 @@ impl Share {
     pub(super) fn subtract(&mut self, bytes: usize) {
         self.level = self.level.wrapping_sub(bytes as i64);
         if self.level < 0 {
-            rare();
+            rare_afresh();
             self.flush();
         }
     }

@@ -11,25 +11,32 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::malloc::{self, MALLOC, POSIX_MEMALIGN};
 use crate::arch::Entry;
 use crate::glibc::{Module, Next, startup};
+use crate::heap::{self, Request, Source};
 use crate::leaks::zeroing::zeroed;
 use crate::process::LOCAL;
-use crate::{heap, sys};
+use crate::sys;
 
 const ORDINARY: u8 = 1;
 const REPLACED: u8 = 2;
 
+static VERDICT: AtomicU8 = AtomicU8::new(0);
+
+#[inline(always)]
+fn are_known_as_ordinary() -> bool {
+    VERDICT.load(Relaxed) == ORDINARY
+}
+
 #[inline(always)]
 fn operators_are_ordinary() -> bool {
-    static VERDICT: AtomicU8 = AtomicU8::new(0);
     #[cold]
     fn judge() -> bool {
         if VERDICT.load(Relaxed) == 0 {
             VERDICT
                 .store(if startup::get().is_some_and(are_ordinary) { ORDINARY } else { REPLACED }, Relaxed);
         }
-        VERDICT.load(Relaxed) == ORDINARY
+        are_known_as_ordinary()
     }
-    VERDICT.load(Relaxed) == ORDINARY || judge()
+    are_known_as_ordinary() || judge()
 }
 
 fn are_ordinary(modules: &startup::Modules) -> bool {
@@ -96,6 +103,34 @@ fn on_delete(address: usize, real: impl FnOnce() -> usize) -> usize {
     0
 }
 
+/// The usual forms go on to `free` by a jump. `detail` is whatever the second register holds.
+macro_rules! plain_delete {
+    ($($name:ident)*) => {$(
+        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
+        #[allow(non_snake_case)]
+        unsafe extern "C" fn $name(address: usize, detail: usize) {
+            static NEXT: Next = Next::new(stringify!($name));
+            // SAFETY: the block came from `malloc` or its kin, unless the call is passed on.
+            unsafe { if are_known_as_ordinary() { malloc::free(address) } else { delete_slowly(address, detail, &NEXT) } }
+        }
+    )*};
+}
+
+/// # Safety
+/// The arguments must be valid for `next`.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn delete_slowly(address: usize, detail: usize, next: &Next) {
+    // SAFETY: the caller's promise.
+    on_delete(address, || unsafe { next.call([address, detail]) });
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn new_slowly(size: usize, entry: Entry) -> usize {
+    heap::allocate_anyhow(size, entry.caller(), move || try_new(size, 0))
+}
+
 macro_rules! plain_new {
     ($name:ident, $hook:ident) => {
         entry!($name, 1, $hook);
@@ -107,7 +142,16 @@ macro_rules! plain_new {
             if !operators_are_ordinary() {
                 return real();
             }
-            match heap::allocate(size, entry.caller(), move || try_new(size, 0)) {
+            let caller = entry.caller();
+            // SAFETY: it takes any size, and the call has a lane.
+            let malloc = move || unsafe { MALLOC.call_pinned(size.max(1)) };
+            let request = Request { size, source: Source::Malloc, caller };
+            match request.allocate_or(
+                #[inline(always)]
+                |stacks| stacks.hot_site(caller),
+                malloc,
+                |_| new_slowly(size, entry),
+            ) {
                 0 => after_failure(size, &real),
                 address => address,
             }
@@ -118,12 +162,13 @@ macro_rules! plain_new {
 macro_rules! operators {
     ($($real:ident = $($name:ident)|+ ($($argument:ident),*) $body:block)*) => {
         $(hook!($real = $($name)|+ ($($argument),*) $body);)*
-        const OPERATORS: &[&[&str]] = &[&["_Znwm", "_Znam"], $(&[$(stringify!($name)),+]),*];
+        const OPERATORS: &[&[&str]] = &[&["_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"], $(&[$(stringify!($name)),+]),*];
     };
 }
 
 plain_new!(_Znwm, on_new_object);
 plain_new!(_Znam, on_new_array);
+plain_delete!(_ZdlPv _ZdaPv _ZdlPvm _ZdaPvm);
 
 operators! {
     real = _ZnwmRKSt9nothrow_t | _ZnamRKSt9nothrow_t(size, nothrow) { on_new(size, 0, real) }
@@ -133,8 +178,7 @@ operators! {
     real = _ZnwmSt11align_val_tRKSt9nothrow_t | _ZnamSt11align_val_tRKSt9nothrow_t(size, alignment, nothrow) {
         on_new(size, alignment, real)
     }
-    real = _ZdlPv | _ZdaPv(address) { on_delete(address, real) }
-    real = _ZdlPvm | _ZdaPvm | _ZdlPvRKSt9nothrow_t | _ZdaPvRKSt9nothrow_t | _ZdlPvSt11align_val_t
+    real = _ZdlPvRKSt9nothrow_t | _ZdaPvRKSt9nothrow_t | _ZdlPvSt11align_val_t
         | _ZdaPvSt11align_val_t(address, detail) { on_delete(address, real) }
     real = _ZdlPvmSt11align_val_t | _ZdaPvmSt11align_val_t | _ZdlPvSt11align_val_tRKSt9nothrow_t
         | _ZdaPvSt11align_val_tRKSt9nothrow_t(address, detail, more_detail) { on_delete(address, real) }

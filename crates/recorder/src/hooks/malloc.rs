@@ -3,7 +3,7 @@
 use crate::arch::{Caller, Entry, with_caller};
 use crate::config::has_glibc_malloc;
 use crate::glibc::{Next, startup};
-use crate::heap::{self, Resized, Source};
+use crate::heap::{self, Request, Resized, Source};
 use crate::lane;
 use crate::leaks::zeroing::zeroed;
 
@@ -18,8 +18,22 @@ entry!(calloc, 2, on_calloc);
 entry!(realloc, 2, on_realloc);
 
 extern "C" fn on_malloc(size: usize, entry: Entry) -> usize {
+    let caller = entry.caller();
+    // SAFETY: the program's own call, passed on while it has a lane.
+    let real = move || unsafe { MALLOC.call_pinned(size) };
+    Request { size, source: Source::Malloc, caller }.allocate_or(
+        #[inline(always)]
+        |stacks| stacks.hot_site(caller),
+        real,
+        |_| malloc_slowly(size, entry),
+    )
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn malloc_slowly(size: usize, entry: Entry) -> usize {
     // SAFETY: the program's own call, passed on.
-    heap::allocate(size, entry.caller(), move || unsafe { MALLOC.call([size]) })
+    heap::allocate_anyhow(size, entry.caller(), move || unsafe { MALLOC.call([size]) })
 }
 
 extern "C" fn on_calloc(count: usize, each: usize, entry: Entry) -> usize {
@@ -89,16 +103,17 @@ pub(super) fn resized(size: usize, result: usize) -> Resized {
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[inline(never)]
 pub(super) unsafe extern "C" fn free(address: usize) {
-    heap::release_before(Source::Malloc, address, |address| match FREE.if_known() {
-        // SAFETY: the program's own call, passed on.
-        Some(real) => unsafe { real(address) },
-        None => first_free(address),
-    });
+    // SAFETY: the program's own call, passed on after it has had a lane.
+    let real = |address| _ = unsafe { FREE.call_pinned(address) };
+    heap::release_or(Source::Malloc, address, real, |_| free_slowly(address));
 }
 
 #[cold]
 #[inline(never)]
-fn first_free(address: usize) {
+extern "C" fn free_slowly(address: usize) {
+    if address != 0 {
+        release(address);
+    }
     // SAFETY: the program's own call, passed on.
     unsafe { FREE.call([address]) };
 }

@@ -51,6 +51,12 @@ mod raw;
 mod thread;
 mod trust;
 
+/// Comes before anything is counted, so that a call that has a lane need not look for these two.
+pub(crate) fn pin_allocator() {
+    malloc::MALLOC.pin();
+    malloc::FREE.pin();
+}
+
 /// Puts in the hooks that exporting alone does not, once for each image.
 pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     glibc::redirect::match_release();

@@ -56,8 +56,12 @@ extern "C" fn on_allocate<const SIZE: usize>(
         let address = unsafe { transmute::<usize, OfFour>(patch.real())(a, b, c, d) };
         patch.allocator.arenas.note(zeroed(address, size))
     };
-    Request { size, source: Source::Other, caller }
-        .allocate_or(caller.through(patch.frame), real, |_| on_any(a, b, c, d, 0, 0, entry, passed))
+    Request { size, source: Source::Other, caller }.allocate_or(
+        #[inline(always)]
+        |stacks| stacks.hot_site(caller.through(patch.frame)),
+        real,
+        |_| on_any(a, b, c, d, 0, 0, entry, passed),
+    )
 }
 
 #[inline(never)]

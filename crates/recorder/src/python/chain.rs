@@ -6,7 +6,7 @@
 
 use heaplapse_shm::note::PYTHON_CUT_FRAME;
 
-use super::code::{self, Codes, Seen};
+use super::code::{self, Codes, Life, Seen};
 use super::layout::Layout;
 use super::read::Frame;
 use crate::collections::{List, spread};
@@ -35,6 +35,21 @@ impl Hash {
     }
 }
 
+/// Where a thread is: its innermost frame's place, under which callers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Spot {
+    word: usize,
+    /// Half of their hash, and the chain's era.
+    callers: u64,
+}
+
+impl Spot {
+    #[inline(always)]
+    pub(crate) fn digest(self) -> u64 {
+        self.word as u64 ^ self.callers
+    }
+}
+
 /// One frame of the interpreter's list.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -49,6 +64,8 @@ struct Sum {
     hash: Hash,
     /// How many frames it shows.
     depth: u32,
+    /// Of the link's own code.
+    life: Life,
 }
 
 /// Lists run from the outermost frame inwards. Links beyond those that the limit lets show may be out of date.
@@ -63,9 +80,9 @@ pub(super) struct Chain {
     hints: List<u32>,
     /// The frames that have changed, innermost first.
     fresh: List<Frame>,
-    /// [`Self::floor_of`] the last link.
-    floor: usize,
     deaths: u64,
+    /// Rises whenever a frame's word may have come to mean something else.
+    era: u64,
     limit: usize,
     /// The factor to the power of `limit`.
     shift: u128,
@@ -81,8 +98,8 @@ impl Chain {
             shown_links: List::default(),
             hints: List::default(),
             fresh: List::default(),
-            floor: 1,
             deaths: 0,
+            era: 1,
             limit,
             shift: Hash::FACTOR.wrapping_pow(limit as u32),
             codes: Codes::default(),
@@ -93,20 +110,52 @@ impl Chain {
         Some(chain)
     }
 
-    /// Whether the stack is the one that was last followed. Most objects come several to an instruction.
+    /// What `find` has for the spot of the `innermost` frame, if its callers are links that still hold. The chain
+    /// stays as it is, so a loop that calls a function finds both of their spots.
     #[inline(always)]
-    pub(super) fn is_as_before(&self, innermost: Option<Frame>, layout: &Layout) -> bool {
-        let top = self.links.len() - 1;
-        if innermost.map(Frame::address) != self.links.last().map(|link| link.address)
-            || self.deaths != code::deaths()
-        {
-            return false;
-        }
+    pub(super) fn recall<T>(
+        &self,
+        innermost: Frame,
+        layout: &Layout,
+        find: impl FnOnce(Spot) -> Option<T>,
+    ) -> Option<T> {
         if layout.has_frame_objects() {
-            self.innermost_change::<true>(top, self.floor, layout).is_none()
+            self.recall_as::<true, T>(innermost, layout, find)
         } else {
-            self.innermost_change::<false>(top, self.floor, layout).is_none()
+            self.recall_as::<false, T>(innermost, layout, find)
         }
+    }
+
+    #[inline(always)]
+    fn recall_as<const IS_OBJECT: bool, T>(
+        &self,
+        innermost: Frame,
+        layout: &Layout,
+        find: impl FnOnce(Spot) -> Option<T>,
+    ) -> Option<T> {
+        let mut caller = self.links.len().checked_sub(2)?;
+        if !innermost.has_caller(self.links[caller].address, layout) {
+            caller = innermost.previous(layout).map_or(Some(0), |frame| self.link_of(frame))?;
+        }
+        if self.deaths != code::deaths() {
+            return None;
+        }
+        let sum = self.sums.get(caller)?;
+        let found = find(self.spot_under(sum, innermost.word::<IS_OBJECT>(layout)))?;
+        // Only a frame that shows has a spot.
+        let floor = self.floor_at(sum.depth + 1);
+        self.innermost_change::<IS_OBJECT>(caller, floor, layout).is_none().then_some(found)
+    }
+
+    #[inline(always)]
+    fn spot_under(&self, callers: &Sum, word: usize) -> Spot {
+        Spot { word, callers: callers.hash.finish().key.wrapping_add(self.era) }
+    }
+
+    #[inline(always)]
+    pub(super) fn spot(&self) -> Option<Spot> {
+        let ([callers, all], innermost) = (self.sums.last_chunk()?, self.links.last()?);
+        (all.depth != callers.depth).then(|| self.spot_under(callers, innermost.word))
     }
 
     /// Brings the chain up to date.
@@ -132,14 +181,14 @@ impl Chain {
         journal: &mut Journal,
     ) -> Option<()> {
         if self.deaths != code::deaths() {
-            self.deaths = code::deaths();
-            self.clear();
+            self.forget_dead_code();
         }
         self.fresh.clear();
         let last_kept = loop {
             let Some(mut frame) = next else { break 0 };
             if let Some(link) = self.link_of(frame) {
-                let Some(changed) = self.innermost_change::<IS_OBJECT>(link, self.floor_of(link), layout)
+                let Some(changed) =
+                    self.innermost_change::<IS_OBJECT>(link, self.floor_at(self.sums[link].depth), layout)
                 else {
                     break link;
                 };
@@ -159,8 +208,15 @@ impl Chain {
         for index in (0..self.fresh.len()).rev() {
             self.add::<IS_OBJECT>(self.fresh[index], layout, journal)?;
         }
-        self.floor = self.floor_of(self.links.len() - 1);
         Some(())
+    }
+
+    /// Imports make and drop code all the time, far inside the frames that stay.
+    #[inline(never)]
+    fn forget_dead_code(&mut self) {
+        self.deaths = code::deaths();
+        self.era += 1;
+        self.keep_up_to(self.sums[1..].iter().take_while(|sum| sum.life.goes_on()).count());
     }
 
     #[inline(always)]
@@ -174,11 +230,11 @@ impl Chain {
         (self.links.get(link)?.address == frame.address()).then_some(link)
     }
 
-    /// The outermost link that matters to a stack that ends at `link`. It has one frame more than shows, which
+    /// The outermost link that matters to a stack of this depth. It has one frame more than shows, which
     /// says that the stack is cut.
     #[inline(always)]
-    fn floor_of(&self, link: usize) -> usize {
-        let beyond = (self.sums[link].depth as usize).checked_sub(self.limit + 1);
+    fn floor_at(&self, depth: u32) -> usize {
+        let beyond = (depth as usize).checked_sub(self.limit + 1);
         beyond.map_or(1, |beyond| self.shown_links[beyond] as usize)
     }
 
@@ -192,7 +248,7 @@ impl Chain {
     ) -> Option<usize> {
         const STRIDE: usize = 8;
         let first = self.links.as_ptr();
-        // SAFETY: `floor` is at least 1 and `start` is a link. Its frame is live, and each call of
+        // SAFETY: `floor` is at least 1 and `start` is a link. Its frame, if any, is live, and each call of
         // `holds` that passes proves the next one's.
         unsafe {
             let (mut link, floor) = (first.add(start), first.add(floor));
@@ -226,7 +282,7 @@ impl Chain {
 
     pub(super) fn clear(&mut self) {
         self.keep_up_to(0);
-        self.floor = 1;
+        self.era += 1;
     }
 
     #[inline(always)]
@@ -236,9 +292,10 @@ impl Chain {
         layout: &Layout,
         journal: &mut Journal,
     ) -> Option<()> {
-        let (link, mut sum) = (self.links.len(), *self.sums.last()?);
+        let (link, mut sum) =
+            (self.links.len(), Sum { life: Life::of(frame.code(layout)), ..*self.sums.last()? });
         if let Seen::Numbered(number) = self.codes.number(frame, layout, journal)? {
-            sum = Sum { hash: sum.hash.then(number.into()), depth: sum.depth + 1 };
+            sum = Sum { hash: sum.hash.then(number.into()), depth: sum.depth + 1, ..sum };
             self.numbers.push(number)?;
             self.shown_links.push(link as u32)?;
         }

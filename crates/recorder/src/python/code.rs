@@ -29,17 +29,41 @@ static REAL_DEALLOC: AtomicUsize = AtomicUsize::new(0);
 /// Rises whenever an address may have come to mean other code.
 #[inline(always)]
 pub(super) fn deaths() -> u64 {
-    DEATHS.load(Relaxed)
+    DEATHS.load(Acquire)
 }
 
 #[inline(always)]
-fn bucket(address: usize) -> &'static AtomicU32 {
-    &DEATHS_BY_BUCKET[(spread(address as u64) >> (64 - BUCKET_BITS)) as usize]
+fn bucket_of(address: usize) -> u32 {
+    (spread(address as u64) >> (64 - BUCKET_BITS)) as u32
+}
+
+#[inline(always)]
+fn deaths_in(bucket: u32) -> &'static AtomicU32 {
+    &DEATHS_BY_BUCKET[bucket as usize % DEATHS_BY_BUCKET.len()]
+}
+
+/// Tells later whether a code object is sure to be still there.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Life {
+    bucket: u32,
+    deaths: u32,
+}
+
+impl Life {
+    #[inline(always)]
+    pub(super) fn of(code: Object) -> Self {
+        let bucket = bucket_of(code.address());
+        Self { bucket, deaths: deaths_in(bucket).load(Relaxed) }
+    }
+
+    pub(super) fn goes_on(self) -> bool {
+        deaths_in(self.bucket).load(Relaxed) == self.deaths
+    }
 }
 
 extern "C" fn on_dealloc(code: usize) {
-    bucket(code).fetch_add(1, Relaxed);
-    DEATHS.fetch_add(1, Relaxed);
+    deaths_in(bucket_of(code)).fetch_add(1, Relaxed);
+    DEATHS.fetch_add(1, Release);
     // SAFETY: it is the type's own function, stored before this one took its place.
     unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(REAL_DEALLOC.load(Acquire))(code) }
 }
@@ -65,7 +89,7 @@ pub(super) fn forget_all() {
     for deaths in &DEATHS_BY_BUCKET {
         deaths.fetch_add(1, Relaxed);
     }
-    DEATHS.fetch_add(1, Relaxed);
+    DEATHS.fetch_add(1, Release);
 }
 
 #[derive(Clone, Copy)]
@@ -107,7 +131,7 @@ impl Codes {
             return Some(Seen::Hidden);
         }
         let object = frame.code(layout);
-        let deaths = bucket(object.address()).load(Relaxed);
+        let deaths = Life::of(object).deaths;
         let code = match self.by_address.get(object.address() as u64) {
             Some(sighting) if sighting.deaths == deaths => sighting.code,
             _ => match self.meet(object, deaths, layout, journal)? {

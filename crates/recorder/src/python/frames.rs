@@ -1,6 +1,6 @@
 //! The calling thread's Python frames, as a lane knows them, and where they belong among its native ones.
 
-use super::chain::{Chain, Hash};
+use super::chain::{Chain, Hash, Spot};
 use super::interpreter::Interpreter;
 use super::layout::{Markers, OWNED_BY_EVALUATOR};
 use super::lifetime::{Reader, Reading};
@@ -31,10 +31,21 @@ impl Frames {
         Some(Self { chain, start: Start::default(), reader, runs: List::default() })
     }
 
-    /// Whether a thread that has the GIL has the frames that were read last.
+    /// What `find` has for the spot of a thread that has the GIL, if the callers there were read last time.
     #[inline(always)]
-    pub(crate) fn are_as_before(&self, thread: Thread, python: &Interpreter) -> bool {
-        self.chain.is_as_before(thread.start(&python.layout).innermost(&python.layout), &python.layout)
+    pub(crate) fn recall<T>(
+        &self,
+        thread: Thread,
+        python: &Interpreter,
+        find: impl FnOnce(Spot) -> Option<T>,
+    ) -> Option<T> {
+        self.chain.recall(thread.innermost(&python.layout)?, &python.layout, find)
+    }
+
+    /// That of the frames that were just read, unless the innermost is hidden.
+    #[inline(always)]
+    pub(crate) fn spot(&self) -> Option<Spot> {
+        self.chain.spot()
     }
 
     /// Reads the frames of a thread that has the GIL.

@@ -14,7 +14,7 @@ mod lines;
 mod objects;
 mod read;
 
-pub(crate) use chain::Hash;
+pub(crate) use chain::{Hash, Spot};
 pub(crate) use frames::{Frames, Run};
 pub(crate) use interpreter::{Interpreter, forget, get, leave, meet_running, notice, unloaded};
 pub(crate) use lifetime::{Readers, maps_an_arena};

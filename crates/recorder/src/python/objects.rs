@@ -9,6 +9,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::interpreter::{self, Interpreter};
+use super::read::Thread;
 use crate::arch::{Caller, Entry};
 use crate::heap::{self, Request, Resized, Source};
 use crate::journal::Journal;
@@ -107,12 +108,45 @@ pub(super) fn unwrap(interpreter: &Interpreter) -> bool {
 
 /// The interpreter is asked for the thread at once, since that may allocate, and so must not run inside a lane.
 #[inline(always)]
+fn active() -> Option<(&'static Interpreter, Option<Thread>)> {
+    interpreter::get().map(|python| (python, python.active_thread()))
+}
+
+#[inline(always)]
 fn site_of(caller: Caller) -> impl FnOnce(&mut Stacks, &mut Journal) -> Option<NonNull<Site>> {
-    let python = interpreter::get().map(|python| (python, python.active_thread()));
+    let active = active();
     move |stacks, journal| {
-        let (python, thread) = python?;
-        stacks.object_site(python, thread, caller, journal)
+        let (python, thread) = active?;
+        match thread.and_then(|thread| stacks.hot_object_site(python, thread)) {
+            // SAFETY: it has just been found.
+            Some(hot) => Some(unsafe { hot.as_ref() }.site),
+            None => stacks.object_site(python, thread, caller, journal),
+        }
     }
+}
+
+#[inline(always)]
+fn allocate(size: usize, caller: Caller, real: impl FnOnce() -> usize) -> usize {
+    let active = active();
+    Request { size, source: Source::Other, caller }.allocate_or(
+        #[inline(always)]
+        |stacks| {
+            let (python, thread) = active?;
+            stacks.hot_object_site(python, thread?)
+        },
+        real,
+        |real| allocate_slowly(size, caller.sp, caller.bp, caller.pc, real),
+    )
+}
+
+/// Takes the caller in pieces, which keeps it in registers on the fast path.
+#[inline(never)]
+fn allocate_slowly(size: usize, sp: usize, bp: usize, pc: usize, real: impl FnOnce() -> usize) -> usize {
+    let (caller, active) = (Caller { pc, sp, bp }, active());
+    let site = |stacks: &mut Stacks, journal: &mut Journal| {
+        active.and_then(|(python, thread)| stacks.object_site(python, thread, caller, journal))
+    };
+    Request { size, source: Source::Other, caller }.allocate(site, real)
 }
 
 impl Real {
@@ -150,8 +184,7 @@ impl Real {
     fn malloc(&self, context: usize, size: usize, caller: Caller) -> usize {
         // SAFETY: the interpreter's own function, stored before the wrapper took its place.
         let real = move || unsafe { transmute::<usize, OfTwo>(self.malloc.load(Relaxed))(context, size) };
-        Request { size, source: Source::Other, caller }
-            .allocate(site_of(caller), move || zeroed(real(), size))
+        allocate(size, caller, move || zeroed(real(), size))
     }
 
     #[inline(always)]
@@ -159,8 +192,7 @@ impl Real {
         // SAFETY: as above. It fails where the product wraps.
         let real =
             move || unsafe { transmute::<usize, OfThree>(self.calloc.load(Relaxed))(context, count, each) };
-        Request { size: count.wrapping_mul(each), source: Source::Other, caller }
-            .allocate(site_of(caller), real)
+        allocate(count.wrapping_mul(each), caller, real)
     }
 
     #[inline(always)]

@@ -34,6 +34,13 @@ impl Thread {
     }
 
     #[inline(always)]
+    pub(super) fn innermost(self, layout: &Layout) -> Option<Frame> {
+        let (Innermost::At(offset) | Innermost::InCFrame { cframe: offset, .. }) = layout.thread.innermost;
+        // SAFETY: a field of the state.
+        Start { innermost: unsafe { at(self.0, offset) }, cframe: 0 }.innermost(layout)
+    }
+
+    #[inline(always)]
     pub(super) fn start(self, layout: &Layout) -> Start {
         let (Innermost::At(offset) | Innermost::InCFrame { cframe: offset, .. }) = layout.thread.innermost;
         // SAFETY: fields of the state.
@@ -153,7 +160,7 @@ impl Frame {
         if layout.has_frame_objects() { 0 } else { self.field(layout.frame.owner) }
     }
 
-    /// Not for an entry frame, which may have none.
+    /// That of an entry frame may be anything, and must not be read.
     #[inline(always)]
     pub(super) fn code(self, layout: &Layout) -> Object {
         // 3.14 keeps a tag in the low bits.

@@ -10,19 +10,21 @@
 //! ```text
 //!  offset   otherwise                      value             when the word differs
 //! ┌───────┬──────────────────────────────┬─────────────────┐
-//! │ place │ distance in bytes          0 │ expected word   │ link: go on at that check
-//! │ place │ 0  multiplier   shift (5)  1 │ table of runs   │ fork: go on at table[word * otherwise >> shift]
+//! │ place │ 1  biased distance in bytes 0│ expected word   │ link: go on at that check
+//! │ place │ 0  multiplier       shift (5)│ table of runs   │ fork: go on at table[word * otherwise >> shift]
 //! │ place │ -1  UNKNOWN                  │ expected word   │ the stack is not in the trie
-//! │  -8   │ -3  FOUND                    │ the site        │ done
-//! │  -8   │ -5  BY_FRAME_POINTER         │ half of a key   │ go on at the run of (value, frame pointer)
+//! │  -8   │  0  FOUND                    │ the leaf        │ done
+//! │  -8   │ -3  BY_FRAME_POINTER         │ frame pointer   │ go on after the next check if the register has it,
+//! │  -8   │ -1  UNKNOWN                  │ another run     │ and else at that run
 //! └───────┴──────────────────────────────┴─────────────────┘
 //!          bit 31                   bit 0
 //! ```
 
 use core::ptr::NonNull;
 
-use super::Site;
+use crate::arch::{self, BY_FRAME_POINTER, Caller, LINK_BIAS};
 use crate::collections::spread;
+use crate::sys;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -35,22 +37,28 @@ pub(super) struct Check {
 
 const UNKNOWN: i32 = -1;
 /// The value is the site.
-const FOUND: i32 = -3;
-/// The value is the first half of the next run's key.
-const BY_FRAME_POINTER: i32 = -5;
+const FOUND: i32 = 0;
+/// With one start and the same inner frames, only `alloca` and its kin give the frame pointer a second value.
+const MOST_FRAME_POINTERS: usize = 64;
 /// Holds the caller's return address, which is neither 0 nor ours, so a check of it for those fails.
 const RETURN_ADDRESS: i32 = -8;
 
-static DEAD_END: Check = Check { offset: RETURN_ADDRESS, otherwise: UNKNOWN, value: 0 };
+const FAILING: Check = Check { offset: RETURN_ADDRESS, otherwise: UNKNOWN, value: 0 };
+/// A fork compares the first with the word at its own place, which may be 0.
+static DEAD_END: [Check; 2] = [FAILING; 2];
 
 /// Hands out permanent room for this many checks.
 pub(super) type Room<'a> = &'a mut dyn FnMut(usize) -> Option<*mut Check>;
 
-pub(super) enum Failure {
-    Found(NonNull<Site>),
-    Fork(Fork),
-    ByFramePointer(usize),
-    Unknown,
+/// Follows the checks from the start of a run.
+///
+/// # Safety
+/// The run must be in the trie, and be the first for `caller`.
+#[inline(always)]
+pub(super) unsafe fn follow(run: *const Check, caller: Caller) -> Option<NonNull<()>> {
+    // SAFETY: a run ends with a check that fails. Each check before that is a read which a walk from this
+    // start would make next, given that all earlier ones held.
+    NonNull::new(unsafe { arch::follow_checks(caller, run.cast()) } as *mut ())
 }
 
 impl Check {
@@ -58,47 +66,26 @@ impl Check {
         Self { offset, otherwise: UNKNOWN, value }
     }
 
-    pub(super) fn found(site: NonNull<Site>) -> Self {
-        Self { otherwise: FOUND, value: site.as_ptr() as usize, ..DEAD_END }
+    pub(super) fn found(leaf: usize) -> Self {
+        Self { otherwise: FOUND, value: leaf, ..FAILING }
     }
 
-    /// `name` is an address in the trie that no other such check has.
-    pub(super) fn by_frame_pointer(name: usize) -> Self {
-        Self { otherwise: BY_FRAME_POINTER, value: name, ..DEAD_END }
-    }
-
-    /// What comes after the check has failed, unless that is a link.
-    #[inline(always)]
-    pub(super) fn failure(self) -> Failure {
-        if self.otherwise == FOUND {
-            // SAFETY: `found` made it from a site.
-            Failure::Found(unsafe { NonNull::new_unchecked(self.value as *mut Site) })
-        } else if self.otherwise > 0 {
-            Failure::Fork(Fork { places: self.value as *mut _, factor: self.otherwise as u32 })
-        } else if self.otherwise == BY_FRAME_POINTER {
-            Failure::ByFramePointer(self.value)
-        } else {
-            Failure::Unknown
-        }
+    /// The register is not on the stack, so it takes two.
+    pub(super) fn of_frame_pointer(bp: usize) -> [Self; 2] {
+        let no_other = Self { value: sys::address_of(&DEAD_END), ..FAILING };
+        [Self { otherwise: BY_FRAME_POINTER, value: bp, ..FAILING }, no_other]
     }
 
     pub(super) fn is_of(self, offset: i32) -> bool {
         self.offset == offset && offset != RETURN_ADDRESS
     }
 
-    pub(super) fn frame_pointer_name(self) -> Option<usize> {
-        (self.otherwise == BY_FRAME_POINTER).then_some(self.value)
-    }
-
     fn fork(self) -> Option<Fork> {
-        match self.failure() {
-            Failure::Fork(fork) if self.otherwise & 1 != 0 => Some(fork),
-            _ => None,
-        }
+        (self.otherwise > 0).then_some(Fork { places: self.value as *mut _, factor: self.otherwise as u32 })
     }
 
     fn ends_run(self) -> bool {
-        self.offset == RETURN_ADDRESS || self.fork().is_some()
+        self.otherwise == FOUND || self.fork().is_some()
     }
 }
 
@@ -112,6 +99,34 @@ pub(super) unsafe fn expecting(check: *mut Check, value: usize) -> Option<*mut C
         let first = (*check).fork().map_or(check, |fork| *fork.place(value));
         chain(first).find(|&choice| (*choice).value == value)
     }
+}
+
+/// Where the way goes on after `check` and the other checks of the frame pointer there, if one expects `bp`.
+/// Otherwise, the place that is to lead to a run for it. `None` where there can be none.
+///
+/// # Safety
+/// `check` must be in the trie.
+pub(super) unsafe fn after_frame_pointer(
+    mut check: *mut Check,
+    bp: usize,
+) -> Option<Result<*mut Check, *mut usize>> {
+    for _ in 0..MOST_FRAME_POINTERS {
+        // SAFETY: such checks come in pairs, of which the second leads to a run of the trie or to the dead end.
+        unsafe {
+            if (*check).otherwise != BY_FRAME_POINTER {
+                return None;
+            }
+            if (*check).value == bp {
+                return Some(Ok(check.add(2)));
+            }
+            let other = &raw mut (*check.add(1)).value;
+            check = *other as *mut Check;
+            if is_dead_end(check) {
+                return Some(Err(other));
+            }
+        }
+    }
+    None
 }
 
 /// Makes `run`, which starts with a new value for the place of `check`, a way on from there.
@@ -132,7 +147,7 @@ pub(super) unsafe fn add_choice(check: *mut Check, run: *mut Check, room: Room) 
                 let (first, second) = (copy_of_run(check, room)?, linked(check));
                 let fork = Fork::of([Some(first), second, Some(run)].into_iter().flatten(), room)?;
                 // In case the stack ever holds the address of the table.
-                *check.add(1) = DEAD_END;
+                *check.add(1) = FAILING;
                 fork
             }
         };
@@ -146,7 +161,8 @@ pub(super) unsafe fn add_choice(check: *mut Check, run: *mut Check, room: Room) 
 unsafe fn linked(check: *mut Check) -> Option<*mut Check> {
     // SAFETY: the caller's promise.
     let otherwise = unsafe { *check }.otherwise;
-    (otherwise & 1 == 0).then(|| check.wrapping_byte_offset(otherwise as isize))
+    (otherwise < 0 && otherwise % 2 == 0)
+        .then(|| check.wrapping_byte_offset((otherwise - LINK_BIAS) as isize))
 }
 
 /// Fails where `to` is too far away. The stacks behind it are then learned anew.
@@ -154,10 +170,11 @@ unsafe fn linked(check: *mut Check) -> Option<*mut Check> {
 /// # Safety
 /// `from` must be in the trie.
 unsafe fn link(from: *mut Check, to: *mut Check) -> bool {
-    let distance = i32::try_from((to as isize).wrapping_sub(from as isize));
+    let biased = (to as isize).wrapping_sub(from as isize) + LINK_BIAS as isize;
+    let distance = i32::try_from(biased).ok().filter(|&biased| biased < 0);
     // SAFETY: the caller's promise.
     unsafe { (*from).otherwise = distance.unwrap_or(UNKNOWN) };
-    distance.is_ok()
+    distance.is_some()
 }
 
 /// `first` and those that it links to. Each link is read before its check is given out.
@@ -172,7 +189,7 @@ unsafe fn chain(first: *mut Check) -> impl Iterator<Item = *mut Check> + Clone {
 }
 
 fn is_dead_end(check: *mut Check) -> bool {
-    core::ptr::eq(check, &DEAD_END)
+    core::ptr::eq(check, DEAD_END.as_ptr())
 }
 
 /// # Safety
@@ -193,9 +210,9 @@ unsafe fn copy_of_run(start: *mut Check, room: Room) -> Option<*mut Check> {
 /// A table of runs by the value that they start with. Runs that share a place are linked, and the
 /// word before the table counts the runs. Its unsafe methods need the fork to be in the trie.
 #[derive(Clone, Copy)]
-pub(super) struct Fork {
+struct Fork {
     places: *mut *mut Check,
-    /// Odd and below 2^31. Bits 1 to 5 are also the shift that leaves an index.
+    /// Below 2^31. Its lowest five bits are also the shift that leaves an index.
     factor: u32,
 }
 
@@ -204,18 +221,16 @@ impl Fork {
     const MOST_APART: usize = 8;
     const TRIES: u64 = 24;
 
-    #[inline(always)]
     fn index(self, value: usize) -> usize {
-        (value as u32).wrapping_mul(self.factor).wrapping_shr(self.factor >> 1) as usize
+        (value as u32).wrapping_mul(self.factor).wrapping_shr(self.factor) as usize
     }
 
-    #[inline(always)]
-    pub(super) fn place(self, value: usize) -> *mut *mut Check {
+    fn place(self, value: usize) -> *mut *mut Check {
         self.places.wrapping_add(self.index(value))
     }
 
     fn capacity(self) -> usize {
-        1 << (32 - (self.factor >> 1) % 32)
+        1 << (32 - self.factor % 32)
     }
 
     fn capacity_for(runs: usize) -> usize {
@@ -233,7 +248,7 @@ impl Fork {
         let capacity = Self::capacity_for(count);
         let places = room(1 + capacity / 2)?.wrapping_add(1).cast();
         let attempt = |number| {
-            let factor = (spread(number) >> 33) as u32 & !0x3f | (32 - capacity.ilog2()) << 1 | 1;
+            let factor = (spread(number) >> 33) as u32 & !0x1f | (32 - capacity.ilog2());
             Self { places, factor }
         };
         // SAFETY: the caller's promise, and the room is fresh and holds the count and the places.
@@ -245,7 +260,7 @@ impl Fork {
             let tries = if count <= Self::MOST_APART { Self::TRIES } else { 0 };
             let fork = (1..=tries).map(attempt).find(keeps_apart).unwrap_or(attempt(1));
             *fork.count() = 0;
-            (0..capacity).for_each(|at| *places.add(at) = (&raw const DEAD_END).cast_mut());
+            (0..capacity).for_each(|at| *places.add(at) = DEAD_END.as_ptr().cast_mut());
             runs.for_each(|run| fork.add(run));
             Some(fork)
         }

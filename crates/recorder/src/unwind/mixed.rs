@@ -12,10 +12,11 @@ use heaplapse_shm::note::{CUT_FRAME, GENERATED_FRAME, MAX_FRAMES, PYTHON_CUT_FRA
 use heaplapse_shm::session::option;
 
 use super::cfi::Cfa;
+use super::recent::Recent;
 use super::sites::KnownSites;
 use super::trie::Trie;
 use super::walk::{Place, Walker};
-use super::{Site, StackHash, Stacks, WALKS_BEFORE_LEARNING, rules};
+use super::{HotSite, Site, StackHash, Stacks, WALKS_BEFORE_LEARNING, rules};
 use crate::arch::Caller;
 use crate::collections::{List, Table};
 use crate::glibc::loaded;
@@ -38,11 +39,10 @@ struct Part {
 /// What a lane keeps once it has met the interpreter.
 pub(super) struct Mixer {
     python: python::Frames,
-    /// The site of the Python frames alone, while they stay as they are.
-    plain_site: Option<NonNull<Site>>,
+    /// Sites of the Python frames alone.
+    recent: Recent,
     shows_all: bool,
-    /// It leads to parts, in place of sites.
-    trie: Trie,
+    trie: Trie<NonNull<Part>>,
     parts: Table<NonNull<Part>>,
     evaluator: Evaluator,
     /// Innermost first.
@@ -50,8 +50,15 @@ pub(super) struct Mixer {
 }
 
 impl Stacks {
-    /// The site of an object, which shows native frames only on request, or where no Python code runs.
+    /// The usual case of [`Self::object_site`]. It lasts until the lane next looks for a site.
     #[inline(always)]
+    pub(crate) fn hot_object_site(&self, python: &Interpreter, thread: Thread) -> Option<NonNull<HotSite>> {
+        let Some(mixer) = self.mixer.as_deref() else { return self.only };
+        mixer.python.recall(thread, python, |spot| mixer.recent.find(spot))
+    }
+
+    /// The site of an object, which shows native frames only on request, or where no Python code runs.
+    #[inline(never)]
     pub(crate) fn object_site(
         &mut self,
         python: &Interpreter,
@@ -59,26 +66,9 @@ impl Stacks {
         caller: Caller,
         journal: &mut Journal,
     ) -> Option<NonNull<Site>> {
-        if let Some(Mixer { python: frames, plain_site: Some(site), .. }) = self.mixer.as_deref()
-            && thread.is_some_and(|thread| frames.are_as_before(thread, python))
-        {
-            return Some(*site);
-        }
-        self.object_site_slowly(python, thread, caller.pc, caller.sp, caller.bp, journal)
-    }
-
-    #[inline(never)]
-    fn object_site_slowly(
-        &mut self,
-        python: &Interpreter,
-        thread: Option<Thread>,
-        pc: usize,
-        sp: usize,
-        bp: usize,
-        journal: &mut Journal,
-    ) -> Option<NonNull<Site>> {
-        if self.only.is_some() {
-            return self.only;
+        if let Some(only) = self.only {
+            // SAFETY: it is permanent.
+            return Some(unsafe { only.as_ref() }.site);
         }
         if self.mixer.is_none() {
             self.mixer = Some(Mixer::new()?);
@@ -87,20 +77,23 @@ impl Stacks {
         if let Some(thread) = thread
             && !mixer.shows_all
         {
-            mixer.plain_site = None;
             mixer.python.read_active(thread, python, journal)?;
             if !mixer.python.numbers().is_empty() {
-                mixer.plain_site = match self.sites.find(mixer.python.hash().finish()) {
-                    Ok(site) => Some(site),
+                let site = match self.sites.find(mixer.python.hash().finish()) {
+                    Ok(site) => site,
                     Err(hash) => {
                         mixer.frames.clear();
-                        mixer.define(hash, &mut self.sites, journal)
+                        // Most sites of an import are never seen again.
+                        return mixer.define(hash, &mut self.sites, journal);
                     }
                 };
-                return mixer.plain_site;
+                if let Some(spot) = mixer.python.spot() {
+                    mixer.recent.keep(spot, site);
+                }
+                return Some(site);
             }
         }
-        self.mixed_site(python, thread, Caller { pc, sp, bp }, journal)
+        self.mixed_site(python, thread, caller, journal)
     }
 
     /// `active` is the thread's state, where it is known to have the GIL.
@@ -118,7 +111,8 @@ impl Stacks {
         let mixer = self.mixer.as_deref_mut()?;
         let stop = if mixer.shows_all { 0..0 } else { python.evaluator.clone() };
         let (mut part, walked) = match mixer.trie.find(caller) {
-            Some(part) => (part.cast::<Part>(), None),
+            // SAFETY: the trie has just given it.
+            Some(leaf) => (unsafe { leaf.read() }, None),
             None => match self.walker.walk_until(caller, &stop, journal)? {
                 None => return self.native_site(caller, journal),
                 Some(hash) if is_plain(&self.walker, python) => return self.learn(hash, caller, journal),
@@ -130,7 +124,6 @@ impl Stacks {
         // SAFETY: parts are permanent and this lane's own.
         let part = unsafe { part.as_mut() };
 
-        mixer.plain_site = None;
         let reading = match active {
             Some(thread) => mixer.python.read_active(thread, python, journal).map(|()| None),
             None => mixer.python.read(python, part.has_interpreter, journal).map(Some),
@@ -260,9 +253,9 @@ impl Mixer {
         let config = config::get()?;
         memory::keep(Self {
             python: python::Frames::new((config.session.python_depth as usize).clamp(1, MAX_FRAMES))?,
-            plain_site: None,
+            recent: Recent::new()?,
             shows_all: config.wants(option::PYTHON_NATIVE),
-            trie: Trie::new(),
+            trie: Trie::new()?,
             parts: Table::default(),
             evaluator: Evaluator::default(),
             frames: List::default(),
@@ -303,7 +296,7 @@ impl Mixer {
         if *walks >= WALKS_BEFORE_LEARNING {
             *walks = 0;
             match walker.reads(caller, stop, journal) {
-                Some(reads) => _ = self.trie.insert(caller, reads, part.cast()),
+                Some(reads) => _ = self.trie.insert(caller, reads, part),
                 // The attempt may have left the walker with other frames.
                 None => _ = walker.walk_until(caller, stop, journal)?,
             }
@@ -386,6 +379,5 @@ impl Mixer {
 
     pub(super) fn change_thread(&mut self) {
         self.python.change_thread();
-        self.plain_site = None;
     }
 }

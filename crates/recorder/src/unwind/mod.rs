@@ -10,6 +10,7 @@ mod expression;
 mod guard;
 mod mixed;
 mod reader;
+mod recent;
 mod rules;
 mod sites;
 mod trace;
@@ -24,26 +25,25 @@ use heaplapse_shm::slot::EMPTY_SITE;
 pub(crate) use self::guard::Guard;
 use self::mixed::Mixer;
 use self::sites::KnownSites;
-pub(crate) use self::sites::{Site, Sites, StackHash, has_no_room_for_sites};
+pub(crate) use self::sites::{HotSite, Site, Sites, StackHash, has_no_room_for_sites};
 pub(crate) use self::trace::{Ending, Registers, registers_of_program, trace};
 use self::trie::Trie;
 use self::walk::Walker;
 use crate::arch::Caller;
 use crate::config::Config;
 use crate::glibc::loaded;
-use crate::hint::rare;
 use crate::journal::Journal;
-use crate::python;
+use crate::{memory, python};
 
 /// A site goes into the trie after this many walks: learning it costs about two more.
 const WALKS_BEFORE_LEARNING: u32 = 6;
 
 #[repr(C)]
 pub(crate) struct Stacks {
-    /// The one site of the modes that take no stacks.
-    only: Option<NonNull<Site>>,
+    /// The one site of the modes that take no stacks, whose trie stays empty.
+    only: Option<NonNull<HotSite>>,
     /// It has no stack that an interpreter is on, since native frames don't tell those apart.
-    trie: Trie,
+    trie: Trie<HotSite>,
     mixer: Option<&'static mut Mixer>,
     walker: Walker,
     sites: KnownSites,
@@ -54,9 +54,14 @@ pub(crate) struct Stacks {
 
 impl Stacks {
     pub(crate) fn new(config: &Config) -> Option<Self> {
+        let only = if config.wants(option::STACKS) {
+            None
+        } else {
+            Some(NonNull::from(memory::keep(HotSite::new(Site::fixed(EMPTY_SITE)?))?))
+        };
         Some(Self {
-            only: if config.wants(option::STACKS) { None } else { Some(Site::fixed(EMPTY_SITE)?) },
-            trie: Trie::new(),
+            only,
+            trie: Trie::new()?,
             mixer: None,
             walker: Walker::default(),
             sites: KnownSites::new()?,
@@ -82,11 +87,14 @@ impl Stacks {
 
     #[inline(always)]
     pub(crate) fn known_site(&self, caller: Caller) -> Option<NonNull<Site>> {
-        if self.only.is_some() {
-            rare();
-            return self.only;
-        }
-        self.trie.find(caller)
+        // SAFETY: the trie has just given it.
+        self.hot_site(caller).map(|hot| unsafe { hot.as_ref() }.site)
+    }
+
+    /// It lasts until the lane next walks, or catches up.
+    #[inline(always)]
+    pub(crate) fn hot_site(&self, caller: Caller) -> Option<NonNull<HotSite>> {
+        self.trie.find_or(caller, &self.only)
     }
 
     /// Takes the caller in pieces, which keeps it in registers on the fast path.
@@ -122,7 +130,7 @@ impl Stacks {
             // The same site can be reached with many stack pointers, and each must earn its place.
             *walks = 0;
             if let Some(reads) = self.walker.reads(caller, &(0..0), journal) {
-                self.trie.insert(caller, reads, site);
+                self.trie.insert(caller, reads, HotSite::new(site));
             }
         }
         Some(site)

@@ -9,7 +9,7 @@ use heaplapse_shm::note::Note;
 use heaplapse_shm::slot::{FIRST_SITE, MAX_SITES, MERGED_SITE};
 
 use crate::collections::{List, Table};
-use crate::heap::INLINE_BUCKETS;
+use crate::heap::{INLINE_BUCKETS, OpenSlots};
 use crate::journal::Journal;
 use crate::process::{self, LOCAL};
 use crate::{config, memory};
@@ -30,6 +30,20 @@ impl Site {
     /// One whose number needs no note.
     pub(super) fn fixed(number: u32) -> Option<NonNull<Self>> {
         memory::keep(Self { number, ..Self::default() }).map(NonNull::from)
+    }
+}
+
+/// What the trie has for a stack.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct HotSite {
+    pub(crate) slots: OpenSlots,
+    pub(crate) site: NonNull<Site>,
+}
+
+impl HotSite {
+    pub(super) fn new(site: NonNull<Site>) -> Self {
+        Self { slots: OpenSlots::default(), site }
     }
 }
 

@@ -7,20 +7,21 @@
 //! than a walk. Nothing is read that a walk would not read: places count from the stack pointer, but
 //! that is part of the first run's key.
 
-use core::ptr::{NonNull, null_mut};
+use core::marker::PhantomData;
+use core::ptr::NonNull;
 
-use super::Site;
-use super::check::{self, Check, Failure};
-use crate::arch::{self, Caller};
+use super::check::{self, Check};
+use crate::arch::Caller;
 use crate::collections::List;
+use crate::hint::{as_it_is, rare_afresh};
 use crate::memory;
 
 /// Beyond this the trie starts again, which sheds the paths that are no longer hot.
 const MAX_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: core::ops::RangeInclusive<usize> = 2 << 10..=256 << 10;
 
-/// The golden ratio, in the 32 bits that fit into an instruction.
-const SPREAD: u32 = 0x9e37_79b1;
+/// The golden ratio, in the 31 bits that fit into an instruction.
+const SPREAD: usize = 0x4f1b_bcdd;
 
 /// One read of a walk.
 #[derive(Clone, Copy)]
@@ -29,137 +30,176 @@ pub(super) enum Read {
     FramePointer(usize),
 }
 
-/// Comes before a run that is in the table: the stack pointer and return address for a first run,
-/// and else the name of a check of the frame pointer, and its value.
+/// Comes before a first run: the stack pointer and the return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 struct Key(usize, usize);
 
-static NO_RUNS: [usize; 2] = [0; 2];
+impl Key {
+    #[inline(always)]
+    fn hash(self) -> usize {
+        self.0.wrapping_add(self.1.wrapping_mul(8)).wrapping_mul(SPREAD) >> 32
+    }
+}
 
+/// The key of what a free place of the table holds, so that the usual search need not ask whether it is free.
+static NO_RUN: Key = Key(0, 0);
+
+fn no_run() -> *mut Check {
+    (&raw const NO_RUN).cast_mut().wrapping_add(1).cast()
+}
+
+/// # Safety
+/// `run` must be from the table.
+#[inline(always)]
+unsafe fn key_of(run: *mut Check) -> Key {
+    // SAFETY: the caller's promise.
+    unsafe { *run.cast::<Key>().sub(1) }
+}
+
+/// Each stack has a `Leaf`, which lies right after its last run, until the trie is cleared.
 #[repr(C)]
-pub(super) struct Trie {
-    runs: NonNull<*mut Key>,
-    /// The table has `1 << (32 - shift)` places.
-    shift: u8,
+pub(super) struct Trie<Leaf> {
+    runs: NonNull<*mut Check>,
+    /// The table has one place more than this.
     mask: usize,
     count: usize,
     chunks: List<NonNull<[Check]>>,
     chunk: usize,
     used: usize,
     bytes: usize,
+    leaves: PhantomData<Leaf>,
 }
 
-impl Trie {
-    pub(super) fn new() -> Self {
-        let runs = NonNull::from(&NO_RUNS).cast();
-        Self { runs, shift: 31, mask: 0, count: 0, chunks: List::default(), chunk: 0, used: 0, bytes: 0 }
+impl<Leaf: Copy> Trie<Leaf> {
+    pub(super) fn new() -> Option<Self> {
+        let runs = NonNull::from(memory::keep(no_run())?);
+        Some(Self {
+            runs,
+            mask: 0,
+            count: 0,
+            chunks: List::default(),
+            chunk: 0,
+            used: 0,
+            bytes: 0,
+            leaves: PhantomData,
+        })
     }
 
-    /// The place of the run with this key, or else the free one where it belongs; and what it holds.
     #[inline(always)]
-    fn place(&self, key: Key) -> (NonNull<*mut Key>, *mut Key) {
-        let hash = (key.1 as u32).wrapping_mul(SPREAD).wrapping_add(key.0 as u32).wrapping_mul(SPREAD);
-        let mut index = hash.wrapping_shr(self.shift.into()) as usize;
-        loop {
-            // SAFETY: the index is below the capacity, and each place is null or a key.
-            unsafe {
-                let (place, run) = (self.runs.add(index), self.runs.add(index).read());
-                if run.is_null() || ((*run).0 == key.0 && (*run).1 == key.1) {
-                    return (place, run);
-                }
-            }
-            index = (index + 1) & self.mask;
+    fn place_at(&self, index: usize) -> NonNull<*mut Check> {
+        // SAFETY: the index is below the capacity.
+        unsafe { self.runs.add(index & self.mask) }
+    }
+
+    /// The place of the run with this key, or else the free one where it belongs.
+    #[inline(always)]
+    fn place(&self, key: Key) -> NonNull<*mut Check> {
+        // SAFETY: each place holds a run.
+        let is_it = |run| run == no_run() || unsafe { key_of(run) } == key;
+        let mut index = key.hash();
+        // SAFETY: as above.
+        while !is_it(unsafe { self.place_at(index).read() }) {
+            index += 1;
         }
+        self.place_at(index)
     }
 
     #[inline(always)]
     fn run_of(&self, key: Key) -> Option<*mut Check> {
-        Some(NonNull::new(self.place(key).1)?.as_ptr().wrapping_add(1).cast())
+        // SAFETY: each place holds a run.
+        unsafe {
+            let run = self.place_at(key.hash()).read();
+            if key_of(run).0 == key.0 && key_of(run).1 == key.1 {
+                return Some(run);
+            }
+            rare_afresh();
+            Some(self.place(Key(as_it_is(key.0), key.1)).read()).filter(|&run| run != no_run())
+        }
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, Caller { pc, sp, bp }: Caller) -> Option<NonNull<Site>> {
-        let mut run = self.run_of(Key(sp, pc))?;
-        loop {
-            // SAFETY: a run ends with a check that fails. Each check before that is a read which a
-            // walk from this start would make next, given that all earlier ones held.
-            unsafe {
-                let (failed, word) = arch::follow_checks(sp, run.cast());
-                run = match (*failed.cast::<Check>()).failure() {
-                    Failure::Found(site) => return Some(site),
-                    Failure::Fork(fork) => *fork.place(word),
-                    Failure::ByFramePointer(name) => self.run_of(Key(name, bp))?,
-                    Failure::Unknown => return None,
-                };
-            }
-        }
+    pub(super) fn find(&self, caller: Caller) -> Option<NonNull<Leaf>> {
+        self.find_or(caller, &None)
+    }
+
+    /// Gives `otherwise` for a caller from which no stack at all has been learned.
+    #[inline(always)]
+    pub(super) fn find_or(&self, caller: Caller, otherwise: &Option<NonNull<Leaf>>) -> Option<NonNull<Leaf>> {
+        let Some(run) = self.run_of(Key(caller.sp, caller.pc)) else { return *otherwise };
+        // SAFETY: the run is the caller's.
+        unsafe { check::follow(run, caller) }.map(NonNull::cast)
     }
 
     /// Adds the reads of a walk that has just been made from `caller`.
-    pub(super) fn insert(&mut self, caller: Caller, reads: &[Read], site: NonNull<Site>) -> Option<()> {
+    pub(super) fn insert(&mut self, caller: Caller, reads: &[Read], leaf: Leaf) -> Option<()> {
         if self.bytes > MAX_BYTES {
             self.clear();
         }
-        // Each use of the frame pointer starts a run.
-        for _ in 0..=reads.len() {
-            if self.find(caller).is_some() {
-                break;
-            }
-            self.add_run(caller, reads, site)?;
+        let key = Key(caller.sp, caller.pc);
+        if let Some(first) = self.run_of(key) {
+            return self.branch_off(first, reads, leaf);
         }
-        Some(())
-    }
-
-    /// Follows the reads as far as the trie knows them, and adds a run there.
-    fn add_run(&mut self, caller: Caller, mut reads: &[Read], site: NonNull<Site>) -> Option<()> {
         if self.count >= self.mask / 4 {
             self.grow()?;
         }
-        let mut key = Key(caller.sp, caller.pc);
-        while let Some(mut next) = self.run_of(key) {
-            key = loop {
-                // SAFETY: `next` only moves on from a check that held, so it stays within its run.
-                let known = unsafe { *next };
-                let (offset, value) = match *reads.first()? {
-                    Read::FramePointer(bp) => break Key(known.frame_pointer_name()?, bp),
-                    Read::Stack { offset, value } => (offset, value),
-                };
-                known.is_of(offset).then_some(())?;
-                // SAFETY: as above.
-                let Some(holding) = (unsafe { check::expecting(next, value) }) else {
-                    let run = self.write_run(0, reads, site)?;
-                    // SAFETY: as above, and the run is fresh.
-                    return unsafe { check::add_choice(next, run, &mut |checks| self.room(checks)) };
-                };
-                (next, reads) = (holding.wrapping_add(1), &reads[1..]);
-            };
-            reads = &reads[1..];
-        }
-        let run = self.write_run(1, reads, site)?;
-        // SAFETY: the run is fresh, and a key is as large as a check. The table has grown at least
-        // once, and so is ours.
+        let run = self.write_run(1, reads, leaf)?;
+        // SAFETY: the run is fresh, and a key is as large as a check.
         unsafe {
             run.cast::<Key>().write(key);
-            self.place(key).0.write(run.cast());
+            self.place(key).write(run.add(1));
         }
         self.count += 1;
         Some(())
     }
 
-    /// The register is not on the stack, so a run ends where the walk used it. Leaves room
-    /// for `keys` keys in front.
-    fn write_run(&mut self, keys: usize, reads: &[Read], site: NonNull<Site>) -> Option<*mut Check> {
-        let length = 1 + reads.iter().take_while(|read| matches!(read, Read::Stack { .. })).count();
-        let run = self.room(keys + length)?;
-        let checks = reads.iter().map(|read| match *read {
-            Read::Stack { offset, value } => Check::expecting(offset, value),
-            Read::FramePointer(_) => Check::by_frame_pointer(run as usize),
-        });
-        for (at, check) in (keys..keys + length).zip(checks.chain([Check::found(site)])) {
+    /// Follows the reads from a first run as far as the trie knows them, and adds a run there.
+    fn branch_off(&mut self, mut next: *mut Check, mut reads: &[Read], leaf: Leaf) -> Option<()> {
+        while let [read, rest @ ..] = reads {
+            // SAFETY: `next` only moves on from a check that held, so it stays within its run. New runs are fresh.
+            unsafe {
+                next = match *read {
+                    Read::Stack { offset, value } => {
+                        (*next).is_of(offset).then_some(())?;
+                        let Some(holding) = check::expecting(next, value) else {
+                            let run = self.write_run(0, reads, leaf)?;
+                            return check::add_choice(next, run, &mut |checks| self.room(checks));
+                        };
+                        holding.add(1)
+                    }
+                    Read::FramePointer(bp) => match check::after_frame_pointer(next, bp)? {
+                        Ok(after) => after,
+                        Err(place) => return self.write_run(0, reads, leaf).map(|run| *place = run as usize),
+                    },
+                };
+            }
+            reads = rest;
+        }
+        Some(())
+    }
+
+    /// Leaves room for `keys` keys in front.
+    fn write_run(&mut self, keys: usize, reads: &[Read], leaf: Leaf) -> Option<*mut Check> {
+        let pairs = reads.iter().filter(|read| matches!(read, Read::FramePointer(_))).count();
+        let checks = keys + reads.len() + pairs + 1;
+        let run = self.room(checks + size_of::<Leaf>().div_ceil(size_of::<Check>()))?;
+        const { assert!(align_of::<Leaf>() <= align_of::<Check>()) };
+        let place = run.wrapping_add(checks).cast::<Leaf>();
+        // SAFETY: it is within the room.
+        unsafe { place.write(leaf) };
+        let mut at = keys;
+        let mut write = |check| {
             // SAFETY: it is within the room.
             unsafe { run.add(at).write(check) };
+            at += 1;
+        };
+        for read in reads {
+            match *read {
+                Read::Stack { offset, value } => write(Check::expecting(offset, value)),
+                Read::FramePointer(bp) => Check::of_frame_pointer(bp).into_iter().for_each(&mut write),
+            }
         }
+        write(Check::found(place as usize));
         Some(run)
     }
 
@@ -181,25 +221,30 @@ impl Trie {
 
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let old_capacity = if self.mask == 0 { 0 } else { self.mask + 1 };
+        let old_capacity = self.mask + 1;
         let capacity = (old_capacity * 2).max(256);
         let runs = memory::borrow(capacity * size_of::<usize>())?.cast();
         let old = core::mem::replace(&mut self.runs, runs);
-        (self.shift, self.mask) = (32 - capacity.ilog2() as u8, capacity - 1);
-        // SAFETY: the old table came from `borrow` unless there was none; the new one has room.
+        self.mask = capacity - 1;
+        self.free_all_places();
+        // SAFETY: the old table is ours, and the new one has room.
         unsafe {
-            for run in (0..old_capacity).map(|index| old.add(index).read()).filter(|run| !run.is_null()) {
-                self.place(*run).0.write(run);
+            for run in (0..old_capacity).map(|index| old.add(index).read()).filter(|&run| run != no_run()) {
+                self.place(key_of(run)).write(run);
             }
             memory::give_back(old.as_ptr().cast(), old_capacity * size_of::<usize>());
         }
         Some(())
     }
 
+    fn free_all_places(&mut self) {
+        // SAFETY: the table is ours.
+        unsafe { core::slice::from_raw_parts_mut(self.runs.as_ptr(), self.mask + 1) }.fill(no_run());
+    }
+
     pub(super) fn clear(&mut self) {
         if self.count != 0 {
-            // SAFETY: a table that holds something is ours.
-            unsafe { core::slice::from_raw_parts_mut(self.runs.as_ptr(), self.mask + 1) }.fill(null_mut());
+            self.free_all_places();
         }
         (self.count, self.chunk, self.used, self.bytes) = (0, 0, 0, 0);
     }
@@ -210,6 +255,11 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
+
+    fn found(trie: &Trie<usize>, caller: Caller) -> Option<usize> {
+        // SAFETY: a leaf stays until the trie is cleared.
+        trie.find(caller).map(|leaf| unsafe { leaf.read() })
+    }
 
     #[test]
     fn every_learned_stack_is_found_and_no_other() {
@@ -225,16 +275,16 @@ mod tests {
             reads.insert(2, Read::FramePointer(digit(DEPTH)));
             (Caller { pc: 7, sp: stack[1].as_ptr() as usize, bp: digit(DEPTH) }, reads)
         };
-        let sites: Vec<Site> = (0..4 << (2 * DEPTH)).map(|_| Site::default()).collect();
+        let paths = 0..4 << (2 * DEPTH);
         let is_learned = |path: usize| !path.is_multiple_of(3);
-        let mut trie = Trie::new();
-        for path in (0..sites.len()).filter(|&path| is_learned(path)) {
+        let mut trie = Trie::new().unwrap();
+        for path in paths.clone().filter(|&path| is_learned(path)) {
             let (caller, reads) = lay_out(path);
-            trie.insert(caller, &reads, NonNull::from(&sites[path])).unwrap();
+            trie.insert(caller, &reads, path).unwrap();
         }
-        for (path, site) in sites.iter().enumerate() {
+        for path in paths {
             let (caller, _) = lay_out(path);
-            assert_eq!(trie.find(caller), is_learned(path).then(|| NonNull::from(site)));
+            assert_eq!(found(&trie, caller), is_learned(path).then_some(path));
             assert_eq!(trie.find(Caller { sp: caller.sp + 16, ..caller }), None, "another stack");
         }
         trie.clear();
@@ -256,24 +306,28 @@ mod tests {
             });
             (Caller { pc: 7, sp: stack[1].as_ptr() as usize, bp: 0 }, reads.collect::<Vec<_>>())
         };
-        let sites: Vec<Site> = (0..WIDTHS.iter().product()).map(|_| Site::default()).collect();
+        let count: usize = WIDTHS.iter().product();
         // Strides with no factor in common with the number of paths reach each once.
         for stride in [1, 901, 7_919, 16_199] {
-            let paths: Vec<_> = (0..sites.len()).map(|turn| turn * stride % sites.len()).collect();
-            let mut trie = Trie::new();
+            let paths: Vec<_> = (0..count).map(|turn| turn * stride % count).collect();
+            let mut trie = Trie::new().unwrap();
             for &path in &paths {
                 let (caller, reads) = lay_out(path);
                 assert_eq!(trie.find(caller), None);
-                trie.insert(caller, &reads, NonNull::from(&sites[path])).unwrap();
+                trie.insert(caller, &reads, path).unwrap();
             }
             // Links between the first window and later ones may not reach, and are lost.
             for &path in &paths {
                 let (caller, reads) = lay_out(path);
-                assert!(trie.find(caller).is_none_or(|site| site == NonNull::from(&sites[path])));
-                trie.insert(caller, &reads, NonNull::from(&sites[path])).unwrap();
+                assert!(found(&trie, caller).is_none_or(|leaf| leaf == path));
+                trie.insert(caller, &reads, path).unwrap();
             }
             for path in paths {
-                assert_eq!(trie.find(lay_out(path).0), Some(NonNull::from(&sites[path])));
+                let (caller, _) = lay_out(path);
+                assert_eq!(found(&trie, caller), Some(path));
+                // A stack may end in 0, which the empty places of a fork must not take for theirs.
+                stack[1 + path % WIDTHS.len()].set(0);
+                assert_eq!(found(&trie, caller), None);
             }
         }
     }

@@ -59,10 +59,17 @@ impl Pools {
 pub(crate) fn allocated(address: usize, size: usize, caller: Caller) {
     if let Some(vacancy) = LOCAL.shadow.pools.blocks.vacancy_quickly(address, size)
         && let Some(mut entered) = lane::try_enter_for(caller)
-        && let Some(site) = entered.stacks.known_site(caller)
+        && let Some(mut hot) = entered.stacks.hot_site(caller)
     {
-        // It leaves large sizes to the slow way, and so all that are impossible.
-        match entered.heap.try_allocated(site, address, size, |block| Some(vacancy.fill(block))) {
+        // SAFETY: nothing changes the trie meanwhile.
+        let (hot, put) = (unsafe { hot.as_mut() }, |block| Some(vacancy.fill(block)));
+        let mut attempt = entered.heap.try_allocated_again(hot, address, size, put);
+        if let Attempt::Failed = attempt {
+            entered.heap.keep_slot(hot, size);
+            // It leaves large sizes to the slow way, and so all that are impossible.
+            attempt = entered.heap.try_allocated(hot.site, address, size, put);
+        }
+        match attempt {
             Attempt::Counted => return,
             Attempt::Risen => return rise(entered),
             Attempt::Failed => {}

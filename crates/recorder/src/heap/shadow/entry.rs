@@ -59,6 +59,12 @@ impl Found<'_> {
         EntryId::of(self.entry)
     }
 
+    /// For a rare way, so that the usual one need not keep the cell's number.
+    #[inline(always)]
+    pub(in crate::heap) fn block_afresh(&self) -> Block {
+        Block { cell: self.entry.load(Relaxed) >> 8, ..self.block }
+    }
+
     #[inline(always)]
     pub(in crate::heap) fn remove(&self) {
         self.entry.store(0, Relaxed);
@@ -122,9 +128,11 @@ impl<const LARGE: u32> Coding<LARGE> {
                 select_unpredictable(code < Self::WATCHED, code as usize, large_size())
             }
             _ if code < Self::WATCHED => code as usize,
-            _ if code == Self::SIZE_PART || code > LARGE => return None,
             _ => {
                 rare();
+                if code == Self::SIZE_PART || code > LARGE {
+                    return None;
+                }
                 large_size()
             }
         };

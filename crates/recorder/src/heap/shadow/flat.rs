@@ -3,14 +3,17 @@
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
-use heaplapse_shm::layout::tables::{FLAT_BITS, FLAT_LARGE};
+use heaplapse_shm::layout::tables::{FLAT_BITS, FLAT_LARGE, WATCHED_BELOW_LARGE};
 
 use super::entry::{Block, Coding, Entries, EntryId, Found};
-use super::sparse::Sparse;
+use super::sparse::{MANY_SHORTCUTS, Sparse};
 
 type Code = Coding<FLAT_LARGE>;
 
-pub(super) struct Flat(Sparse<AtomicU32, FLAT_BITS>);
+/// A block below this size needs only its own entry.
+pub(in crate::heap) const SMALL_BYTES: usize = (FLAT_LARGE - WATCHED_BELOW_LARGE) as usize;
+
+pub(super) struct Flat(Sparse<AtomicU32, FLAT_BITS, MANY_SHORTCUTS>);
 
 /// Where a block that starts at some address has its entry.
 pub(super) struct Place<'a>(&'a Entries);

@@ -19,9 +19,10 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub(super) use around::{FLAT_BYTES, Located};
 use births::Births;
-use entry::Found;
+pub(super) use entry::Found;
 pub(crate) use entry::{Block, EntryId};
 use flat::Flat;
+pub(super) use flat::SMALL_BYTES;
 use heaplapse_shm::layout::tables::Tables;
 pub(super) use paged::{Held, Paged};
 use reused::Reused;
@@ -145,23 +146,27 @@ impl Shadow {
     }
 
     /// The usual case of a search for a block. It makes no call, and neither `None`
-    /// nor an [empty](Found::is_empty) entry proves anything.
+    /// nor an [empty](Found::is_empty) entry proves anything. `then` is compiled once for each table.
     #[inline(always)]
-    pub(super) fn find_quickly(&self, source: Source, address: usize) -> Option<Found<'_>> {
-        if source == Source::Other {
-            return self.paged.find_quickly(address);
-        }
-        let Some(place) = self.flat.by_shortcut(address) else {
+    pub(super) fn with_found_quickly<'a, T>(
+        &'a self,
+        source: Source,
+        address: usize,
+        then: impl FnOnce(Option<Found<'a>>) -> T,
+    ) -> T {
+        if source == Source::Malloc {
+            if let Some(place) = self.flat.by_shortcut(address) {
+                return then(place.read());
+            }
             rare();
-            return self.paged.find_quickly(address);
-        };
-        place.read()
+        }
+        then(self.paged.find_quickly(address))
     }
 
     /// `None` for a block that was not counted: it is inherited, or older than the hooks.
     #[inline(always)]
     pub(super) fn find(&self, address: usize) -> Option<Found<'_>> {
-        self.find_quickly(Source::Malloc, address)
+        self.with_found_quickly(Source::Malloc, address, |found| found)
             .filter(|found| !found.is_empty())
             .or_else(|| self.find_slowly(address))
     }

@@ -13,6 +13,7 @@ use super::trace::{Ending, MAX_STEPS, trace_to_last};
 use super::trie::Read;
 use crate::arch::Caller;
 use crate::collections::List;
+use crate::glibc::startup;
 use crate::hint::rare;
 use crate::journal::Journal;
 
@@ -149,8 +150,27 @@ impl Walker {
     ) -> Option<&[Read]> {
         self.reads.clear();
         let is_repeatable = self.by_rules::<true, true>(caller, stop, journal)? == Outcome::Repeatable;
+        if is_repeatable && self.ends_in_start_of_thread(journal)? {
+            self.reads.truncate(self.reads.len() - 1);
+        }
         self.add_innermost(caller)?;
         (is_repeatable && !self.guard.has_leapt()).then_some(&self.reads)
+    }
+
+    /// Whether the last read led from the C library to the outermost frame. The function that starts a thread or
+    /// the program has no other caller, so that read proves nothing.
+    fn ends_in_start_of_thread(&mut self, journal: &mut Journal) -> Option<bool> {
+        let (&[.., starter, outermost], Some(&Read::Stack { value, .. })) =
+            (&self.places[..], self.reads.last())
+        else {
+            return Some(false);
+        };
+        let is_in_libc = startup::get()?.libc().contains(starter.address);
+        Some(
+            is_in_libc
+                && value.wrapping_sub(1) == outermost.address
+                && self.rules.at(outermost.address, journal)?.is(Step::End),
+        )
     }
 
     /// While learning, a read too far from the start to note down counts as one that failed.
