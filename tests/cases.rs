@@ -54,6 +54,7 @@ cases! {
     dlopen_racing_allocation,
     exceptions_longjmp_and_cancel,
     exec_chain_with_cleared_environment,
+    fiber_entry_that_calls_libc,
     fork_while_allocating,
     frame_size_swings,
     inlined_frames_in_split_debug_file,

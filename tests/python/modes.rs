@@ -42,6 +42,28 @@ fn sum(sites: &[&Value], key: &str) -> u64 {
     sites.iter().map(|site| number(site, key)).sum()
 }
 
+/// Closing a generator that has not started runs its frame at the very place where the call has made it.
+fn a_generator_is_made_on_its_callers_line(version: &str) {
+    const GENERATORS: &str = "def numbers(first):
+    yield lambda: first
+def make(count):
+    kept = [None] * count
+    for index in range(count): numbers(0); kept[index] = numbers(0)
+    return kept
+kept = make(20_000)
+";
+    let folder = Folder::new();
+    folder.write("job.py", GENERATORS);
+    folder.recorder(&[], &[&python(version), "-I", "job.py"]).run().success();
+    let report = folder.report(&[RECORDING, "--filter", "^make$"]);
+    let held_at = |innermost: &str| {
+        let is_there = |site: &&Value| python_frames(site)[0].starts_with(innermost);
+        sum(&report.rows("sites").iter().filter(is_there).collect::<Vec<_>>(), "peak_bytes")
+    };
+    assert!(held_at("make:5") > 20_000 * 100 && held_at("numbers:") < 10_000, "{}", report["sites"]);
+}
+on_each_version!(a_generator_is_made_on_its_callers_line);
+
 fn counts_each_object_and_no_arena(version: &str) {
     let folder = folder();
     let report = record(&folder, &[], &[&python(version), "-I", "job.py"]);

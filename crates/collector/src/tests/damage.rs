@@ -75,7 +75,7 @@ fn bytes_that_do_not_fit_their_count() {
 }
 
 #[test]
-fn more_temporaries_than_frees() {
+fn temporaries_that_freed_no_bytes() {
     assert_noticed(|_, lane| lane.malloc(100).add(word::TEMPORARY, 5));
 }
 

@@ -154,6 +154,15 @@ impl Modules {
         &self.all[self.libc]
     }
 
+    /// Whether the code at `address`, which an `outermost` frame has called, starts the program or a thread.
+    /// A coroutine's first frame is outermost too, and may call anything in the C library.
+    pub(crate) fn is_starter(&self, address: usize, outermost: usize) -> bool {
+        let libc = self.libc();
+        let holds = |(start, size): (usize, usize)| address.wrapping_sub(start) < size;
+        libc.contains(address)
+            && (libc.contains(outermost) || libc.find_sized(b"__libc_start_main").is_some_and(holds))
+    }
+
     pub(super) fn loader(&self) -> &'static Module {
         &self.all[self.loader]
     }

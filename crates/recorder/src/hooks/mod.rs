@@ -72,7 +72,8 @@ pub(crate) fn install(config: &Config, header: &ProcessHeader) {
     }
 }
 
-/// Undoes what [`install`] has done for one session's options. No other thread may be running.
+/// Undoes what [`install`] has done for one session's options. No other thread may be running, and the next
+/// session must [pin the allocator](pin_allocator) again.
 pub(crate) fn forget() {
     malloc::MALLOC.forget();
     malloc::REALLOC.forget();

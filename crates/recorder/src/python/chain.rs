@@ -66,6 +66,8 @@ struct Sum {
     depth: u32,
     /// Of the link's own code.
     life: Life,
+    /// Whether the link shows, and so would any frame with its word.
+    has_spot: bool,
 }
 
 /// Lists run from the outermost frame inwards. Links beyond those that the limit lets show may be out of date.
@@ -155,7 +157,7 @@ impl Chain {
     #[inline(always)]
     pub(super) fn spot(&self) -> Option<Spot> {
         let ([callers, all], innermost) = (self.sums.last_chunk()?, self.links.last()?);
-        (all.depth != callers.depth).then(|| self.spot_under(callers, innermost.word))
+        all.has_spot.then(|| self.spot_under(callers, innermost.word))
     }
 
     /// Brings the chain up to date.
@@ -292,9 +294,10 @@ impl Chain {
         layout: &Layout,
         journal: &mut Journal,
     ) -> Option<()> {
-        let (link, mut sum) =
-            (self.links.len(), Sum { life: Life::of(frame.code(layout)), ..*self.sums.last()? });
-        if let Seen::Numbered(number) = self.codes.number(frame, layout, journal)? {
+        let (link, seen) = (self.links.len(), self.codes.number(frame, layout, journal)?);
+        let (life, has_spot) = (Life::of(frame.code(layout)), matches!(seen, Seen::Numbered(_)));
+        let mut sum = Sum { life, has_spot, ..*self.sums.last()? };
+        if let Seen::Numbered(number) | Seen::Unstarted(number) = seen {
             sum = Sum { hash: sum.hash.then(number.into()), depth: sum.depth + 1, ..sum };
             self.numbers.push(number)?;
             self.shown_links.push(link as u32)?;

@@ -111,6 +111,8 @@ struct Sighting {
 
 pub(super) enum Seen {
     Numbered(u32),
+    /// That of a generator which has not started. At the same place, the call that makes it is hidden.
+    Unstarted(u32),
     /// One that a traceback leaves out as well.
     Hidden,
 }
@@ -140,7 +142,8 @@ impl Codes {
             },
         };
         let unit = frame.unit(object, layout);
-        if unit < code.first_traceable as isize && owner != OWNED_BY_GENERATOR {
+        let has_started = unit >= code.first_traceable as isize;
+        if !has_started && owner != OWNED_BY_GENERATOR {
             return Some(Seen::Hidden);
         }
         // SAFETY: the index is within the places, which are permanent and this lane's own.
@@ -148,7 +151,7 @@ impl Codes {
         if *place < FIRST_PYTHON_FRAME {
             *place = self.define_frame(code.name, code.file, *place, journal)?;
         }
-        Some(Seen::Numbered(*place))
+        Some(if has_started { Seen::Numbered(*place) } else { Seen::Unstarted(*place) })
     }
 
     /// The code at a new address, or what to show for a frame that has none to keep.

@@ -160,7 +160,7 @@ impl Frame {
         if layout.has_frame_objects() { 0 } else { self.field(layout.frame.owner) }
     }
 
-    /// That of an entry frame may be anything, and must not be read.
+    /// That of an entry frame may be anything, and must not be followed.
     #[inline(always)]
     pub(super) fn code(self, layout: &Layout) -> Object {
         // 3.14 keeps a tag in the low bits.

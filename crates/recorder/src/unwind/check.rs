@@ -36,7 +36,7 @@ pub(super) struct Check {
 }
 
 const UNKNOWN: i32 = -1;
-/// The value is the site.
+/// The value is the leaf.
 const FOUND: i32 = 0;
 /// With one start and the same inner frames, only `alloca` and its kin give the frame pointer a second value.
 const MOST_FRAME_POINTERS: usize = 64;

@@ -33,7 +33,7 @@ impl Site {
     }
 }
 
-/// What the trie has for a stack.
+/// A site as the usual path finds it, with its open slots at hand.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct HotSite {

@@ -5,7 +5,7 @@
 //! runs, innermost first, and a [check](super::check) that fails leads to the run for another value.
 //! The loads of a run do not depend on each other, which is what makes this several times faster
 //! than a walk. Nothing is read that a walk would not read: places count from the stack pointer, but
-//! that is part of the first run's key.
+//! that is part of the first run's key. The read that leads to a thread's outermost frame is left out.
 
 use core::marker::PhantomData;
 use core::ptr::NonNull;

@@ -157,19 +157,18 @@ impl Walker {
         (is_repeatable && !self.guard.has_leapt()).then_some(&self.reads)
     }
 
-    /// Whether the last read led from the C library to the outermost frame. The function that starts a thread or
-    /// the program has no other caller, so that read proves nothing.
+    /// Whether the last read led from the function that starts a thread or the program to the outermost frame.
+    /// That function has no other caller, so the read proves nothing.
     fn ends_in_start_of_thread(&mut self, journal: &mut Journal) -> Option<bool> {
         let (&[.., starter, outermost], Some(&Read::Stack { value, .. })) =
             (&self.places[..], self.reads.last())
         else {
             return Some(false);
         };
-        let is_in_libc = startup::get()?.libc().contains(starter.address);
         Some(
-            is_in_libc
-                && value.wrapping_sub(1) == outermost.address
-                && self.rules.at(outermost.address, journal)?.is(Step::End),
+            value.wrapping_sub(1) == outermost.address
+                && self.rules.at(outermost.address, journal)?.is(Step::End)
+                && startup::get()?.is_starter(starter.address, outermost.address),
         )
     }
 
