@@ -38,6 +38,9 @@ const ALLOCATORS: &str = "\
     uv__malloc uv__calloc uv__realloc* os::malloc os::realloc AllocateHeap ReallocateHeap \
     llvm::safe_malloc llvm::safe_calloc llvm::safe_realloc llvm::allocate_buffer moz_xmalloc moz_xcalloc moz_xrealloc";
 
+/// In the names of a `#[global_allocator]`'s functions.
+const RUST_ALLOCATOR: &str = " as core::alloc::global::GlobalAlloc>::";
+
 const LIBRARY_MODULES: &[&str] = &[
     "libc.so",
     "libc-2",
@@ -160,7 +163,7 @@ impl Folding {
             }
         } else if frame.location == Location::Cut || is_startup(&short) {
             Rank::Startup
-        } else if is_allocator(&short) || is_wrapper() {
+        } else if is_allocator(&short) || name.contains(RUST_ALLOCATOR) || is_wrapper() {
             Rank::Allocator
         } else if dependencies::is_standard(frame, &short)
             || LIBRARY_MODULES.iter().any(|prefix| module.starts_with(prefix))
@@ -191,6 +194,8 @@ fn rank_by_module(frame: &Frame) -> Rank {
 pub(crate) struct Ranks {
     folding: Folding,
     best: Vec<Option<Best>>,
+    /// By stack, as far as it was asked for: the location that would name it if it were a Python stack.
+    in_python: Vec<Option<LocationId>>,
 }
 
 #[derive(Clone, Copy)]
@@ -283,15 +288,45 @@ impl Ranks {
         if self.best.is_empty() || self.folding != *folding {
             self.folding = folding.clone();
             self.best = vec![None; recording.defined.locations.len()];
+            self.in_python = Vec::new();
         }
         self
     }
 
+    fn at(&mut self, recording: &Recording, id: LocationId) -> Best {
+        *self.best[id.index()].get_or_insert_with(|| Best::at(recording, id, &self.folding))
+    }
+
     /// The place of a stack's [`Recording::site_frame`].
-    pub(crate) fn best(&mut self, recording: &Recording, stack: StackId, folding: &Folding) -> Option<Place> {
-        best_place(recording, stack, |id| {
-            *self.best[id.index()].get_or_insert_with(|| Best::at(recording, id, folding))
-        })
+    pub(crate) fn best(&mut self, recording: &Recording, stack: StackId) -> Option<Place> {
+        if !recording.has_python_in(stack) {
+            return best_place(recording, stack, |id| self.at(recording, id));
+        }
+        let id = self.best_in_python(recording, stack)?;
+        Some((id, self.at(recording, id).at))
+    }
+
+    /// What [`best_place`] gives. The user's line lies a hundred frames out in an import, and all its sites share those.
+    fn best_in_python(&mut self, recording: &Recording, mut stack: StackId) -> Option<LocationId> {
+        self.in_python.resize(1 + recording.defined.stacks.len(), None);
+        let (mut unknown, mut winner) = (Vec::new(), None);
+        while let Some(node) = recording.node(stack) {
+            winner = self.in_python[stack.index()];
+            if winner.is_some() {
+                break;
+            }
+            let best = self.at(recording, node.location);
+            unknown.push((stack, node.location, best.rank));
+            if best.rank == Rank::User || best.is_base {
+                break;
+            }
+            stack = node.caller;
+        }
+        for (stack, id, rank) in unknown.into_iter().rev() {
+            winner = winner.filter(|&outer| self.at(recording, outer).rank > rank).or(Some(id));
+            self.in_python[stack.index()] = winner;
+        }
+        winner
     }
 }
 
@@ -300,7 +335,7 @@ impl Recording {
     /// An address in installed code gives way to the user's code. In a Python stack, native code names a site only if it is the user's own.
     pub fn site_frame(&self, stack: StackId, folding: &Folding) -> Option<Frame<'_>> {
         match self.memos.answers.get::<Ranks>().try_lock() {
-            Ok(mut ranks) => self.frame_in(ranks.suited_to(self, folding).best(self, stack, folding)?),
+            Ok(mut ranks) => self.frame_in(ranks.suited_to(self, folding).best(self, stack)?),
             // Another thread is naming many sites, and whoever draws one must not wait for that.
             Err(_) => self.frame_in(best_place(self, stack, |id| Best::at(self, id, folding))?),
         }

@@ -32,13 +32,22 @@ impl Recording {
         }
         let nameless_module = |id: LocationId| match self.defined.locations[id.index()] {
             Location::Code { module, .. } if self.frames_at(id).all(|frame| frame.function.is_none()) => {
-                places[module.index()]
+                places[module.index()].map(|at| at as u32)
             }
             _ => None,
         };
-        for site in heap.sites.iter().filter(|site| site.counters.peak_bytes > 0) {
-            if let Some(at) = self.locations_of(site.stack).find_map(nameless_module) {
-                modules[at].1 = modules[at].1.saturating_add(site.counters.peak_bytes);
+        let by_location: Vec<_> =
+            (0..self.defined.locations.len() as u32).map(LocationId).map(nameless_module).collect();
+        // A stack comes after its caller's, so one pass finds the innermost such frame of each.
+        let mut by_stack = Vec::with_capacity(1 + self.defined.stacks.len());
+        by_stack.push(None);
+        for node in &self.defined.stacks {
+            by_stack.push(by_location[node.location.index()].or(by_stack[node.caller.index()]));
+        }
+        for site in &heap.sites {
+            if let Some(at) = by_stack[site.stack.index()] {
+                let (_, bytes) = &mut modules[at as usize];
+                *bytes = bytes.saturating_add(site.counters.peak_bytes);
             }
         }
         let others: Vec<_> = nameless

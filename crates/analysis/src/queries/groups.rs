@@ -18,9 +18,8 @@ pub struct Group<'a> {
 impl Recording {
     /// Groups sites by their [`Self::site_frame`]'s function, file and line, in order of first appearance.
     pub fn group_sites(&self, sites: &[Site], folding: &Folding) -> Vec<Group<'_>> {
-        let places: Vec<_> = self.with_ranks(folding, |ranks| {
-            sites.iter().map(|site| ranks.best(self, site.stack, folding)).collect()
-        });
+        let places: Vec<_> =
+            self.with_ranks(folding, |ranks| sites.iter().map(|site| ranks.best(self, site.stack)).collect());
         let (mut groups, mut by_place, mut by_name) =
             (Vec::new(), FxHashMap::default(), FxHashMap::default());
         for (site, place) in sites.iter().zip(places) {
