@@ -32,6 +32,8 @@ use crate::warnings;
 
 /// Leaves time for naming within the 2 s after which a change is in the file.
 const FLUSH_EVERY_NS: u64 = 1_500_000_000;
+/// So many new stacks are written at once. Their rows take much memory, and would hardly compress better later.
+const FLUSH_STACKS: usize = 1 << 16;
 /// Calls that are under way at an interval's end get this long to finish, so that its rows show one
 /// moment. What takes longer counts in a later interval.
 const SETTLE_TIME: Duration = Duration::from_millis(2);
@@ -91,6 +93,7 @@ pub struct Collector {
     probes: Probes,
     sink: Sink,
     flush_ns: u64,
+    flushed_stacks: usize,
     home: Option<Box<dyn Home>>,
 }
 
@@ -128,6 +131,7 @@ impl Collector {
             probes: Probes::new(options),
             sink: Sink::new(options, clock, records),
             flush_ns: FLUSH_EVERY_NS,
+            flushed_stacks: 0,
             home: None,
         };
         let is_off = !options.python.counts_objects();
@@ -292,11 +296,13 @@ impl Collector {
         }
         self.sink.catalog.exchange_with_symbolizer(&mut self.sink.records);
         let now_ns = self.clock.now_ns();
+        let has_many_new = is_due && self.sink.catalog.stack_count() >= self.flushed_stacks + FLUSH_STACKS;
         // The collector may be killed with the program.
-        if now_ns >= self.flush_ns || self.tree.is_short_of_memory() {
+        if now_ns >= self.flush_ns || has_many_new || self.tree.is_short_of_memory() {
             self.sink.hand_over();
             self.sink.records.flush();
             self.flush_ns = now_ns + FLUSH_EVERY_NS;
+            self.flushed_stacks = self.sink.catalog.stack_count();
         }
         if let Some(home) = self.home.as_mut().filter(|_| is_due) {
             let time = THINNING_STEP.min(self.options.interval / 4);

@@ -21,8 +21,6 @@ const LE: LittleEndian = LittleEndian;
 
 /// A compressed section that claims more is taken for damaged.
 const MAX_INFLATED: u64 = 4 << 30;
-/// Inflating is slower for the first 32 KiB of each step, whose matches lie in the step before.
-const INFLATE_STEP: u64 = 256 << 10;
 const MAX_MINI_DEBUG_INFO: usize = 64 << 20;
 
 /// Opens a regular file. A FIFO or a device in its place neither blocks nor is read.
@@ -324,18 +322,17 @@ fn inflate(mut stream: Stream, gnu_style: bool) -> Option<Section> {
     } else {
         (u32::from_le_bytes(*header.first_chunk()?), u64::from_le_bytes(*header[8..].first_chunk()?))
     };
-    let decoder: Box<dyn Read> = match kind {
-        elf::ELFCOMPRESS_ZLIB => {
+    let open: fn(Stream) -> Option<Box<dyn Read>> = match kind {
+        elf::ELFCOMPRESS_ZLIB => |mut stream| {
             // Past zlib's two-byte header it is plain deflate. Its checksum stands at the end,
             // which is not reached, so none is computed.
             stream.at += 2;
-            let step = len.min(INFLATE_STEP) as usize;
-            Box::new(BufReader::with_capacity(step, flate2::read::DeflateDecoder::new(stream)))
-        }
-        elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::new(stream).ok()?),
+            Some(Box::new(flate2::read::DeflateDecoder::new(stream)))
+        },
+        elf::ELFCOMPRESS_ZSTD => |stream| Some(Box::new(zstd::Decoder::new(stream).ok()?)),
         _ => return None,
     };
-    (len <= MAX_INFLATED).then(|| Section::compressed(decoder, len as usize))
+    (len <= MAX_INFLATED).then(|| Section::compressed(move || open(stream), len as usize))
 }
 
 struct Capped(Vec<u8>);

@@ -1,9 +1,9 @@
 //! A section's bytes, read or inflated a page at a time when they are first looked at.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::fmt;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::rc::Rc;
 
 use gimli::{Error, LittleEndian, Reader, ReaderOffsetId};
@@ -11,6 +11,8 @@ use gimli::{Error, LittleEndian, Reader, ReaderOffsetId};
 use crate::elf::Source;
 
 const PAGE: usize = 16 << 10;
+/// Inflating is slower for the first 32 KiB of each step, whose matches lie in the step before.
+const PAGES_IN_STEP: usize = 16;
 
 /// Adds up the memory that is cheap to give back, because it can be read again.
 #[derive(Clone, Default)]
@@ -27,16 +29,18 @@ impl Meter {
 }
 
 enum Origin {
-    Plain {
-        source: Source,
-        offset: u64,
-        meter: Meter,
-    },
-    /// `None` once it has failed.
-    Compressed {
-        stream: RefCell<Option<Box<dyn Read>>>,
-        pages_done: Cell<usize>,
-    },
+    Plain { source: Source, offset: u64, meter: Meter },
+    Compressed { stream: Cell<Stream>, pages_done: Cell<usize> },
+}
+
+/// A decoder takes tens of KiB, and most sections are never read or are read in one step.
+#[derive(Default)]
+enum Stream {
+    Unopened(Box<dyn FnOnce() -> Option<Box<dyn Read>>>),
+    Open(Box<dyn Read>),
+    /// At its end, or where it has failed.
+    #[default]
+    Over,
 }
 
 struct Pages {
@@ -57,26 +61,43 @@ impl Pages {
     #[cold]
     fn load(&self, index: usize) -> Option<&[u8]> {
         let cell = self.pages.get(index)?;
-        let blank = |index: usize| vec![0; PAGE.min(self.len - index * PAGE)].into_boxed_slice();
         match &self.origin {
             Origin::Plain { source, offset, meter } => {
-                let mut page = blank(index);
+                let mut page = vec![0; self.page_len(index)].into_boxed_slice();
                 source.read_exact_at(&mut page, offset + (index * PAGE) as u64).ok()?;
                 meter.add(page.len());
                 cell.get_or_init(|| page);
             }
             Origin::Compressed { stream, pages_done } => {
-                let mut reader = stream.take()?;
-                for next in pages_done.get()..=index {
-                    let mut page = blank(next);
-                    reader.read_exact(&mut page).ok()?;
-                    self.pages[next].get_or_init(|| page);
-                }
-                pages_done.set(index + 1);
-                stream.replace(Some(reader));
+                stream.set(self.inflate_through(index, stream.take(), pages_done).unwrap_or_default());
             }
         }
         cell.get().map(|page| &**page)
+    }
+
+    fn page_len(&self, index: usize) -> usize {
+        PAGE.min(self.len - index * PAGE)
+    }
+
+    /// Returns the stream if it has more to give.
+    fn inflate_through(&self, index: usize, stream: Stream, pages_done: &Cell<usize>) -> Option<Stream> {
+        let mut reader = match stream {
+            Stream::Unopened(open) => open()?,
+            Stream::Open(reader) => reader,
+            Stream::Over => return None,
+        };
+        while pages_done.get() <= index {
+            let step = pages_done.get()..self.pages.len().min(pages_done.get() + PAGES_IN_STEP);
+            let bytes = step.len() * PAGE;
+            let mut inflated = BufReader::with_capacity(bytes, reader.by_ref().take(bytes as u64));
+            pages_done.set(step.end);
+            for next in step {
+                let mut page = vec![0; self.page_len(next)].into_boxed_slice();
+                inflated.read_exact(&mut page).ok()?;
+                self.pages[next].get_or_init(|| page);
+            }
+        }
+        (pages_done.get() < self.pages.len()).then_some(Stream::Open(reader))
     }
 }
 
@@ -93,9 +114,10 @@ impl Section {
         Self::new(len, Origin::Plain { source, offset, meter: meter.clone() })
     }
 
-    /// `stream` is read no further than the last byte that is asked for.
-    pub(crate) fn compressed(stream: Box<dyn Read>, len: usize) -> Self {
-        Self::new(len, Origin::Compressed { stream: RefCell::new(Some(stream)), pages_done: Cell::new(0) })
+    /// The stream that `open` gives is read no further than the step with the last byte that is asked for.
+    pub(crate) fn compressed(open: impl FnOnce() -> Option<Box<dyn Read>> + 'static, len: usize) -> Self {
+        let stream = Cell::new(Stream::Unopened(Box::new(open)));
+        Self::new(len, Origin::Compressed { stream, pages_done: Cell::new(0) })
     }
 
     fn new(len: usize, origin: Origin) -> Self {
@@ -125,7 +147,7 @@ impl Section {
 
 impl Default for Section {
     fn default() -> Self {
-        Self::compressed(Box::new(std::io::empty()), 0)
+        Self::compressed(|| None, 0)
     }
 }
 
@@ -241,11 +263,28 @@ mod tests {
 
     use super::*;
 
+    fn inflating(bytes: Vec<u8>, len: usize) -> Section {
+        Section::compressed(|| Some(Box::new(Cursor::new(bytes))), len)
+    }
+
+    #[test]
+    fn steps_join_up_in_whatever_order_they_are_asked_for() {
+        let len = 3 * PAGES_IN_STEP * PAGE + 5;
+        let bytes: Vec<u8> = (0..len).map(|at| (at % 251) as u8).collect();
+        let section = inflating(bytes.clone(), len);
+        for at in [7, 2 * PAGES_IN_STEP * PAGE, PAGE, len - 1] {
+            let mut rest = section.clone();
+            rest.skip(at).unwrap();
+            assert_eq!(rest.read_u8(), Ok(bytes[at]));
+        }
+        assert_eq!(section.to_slice().unwrap(), bytes);
+    }
+
     #[test]
     fn reads_across_pages() {
         let mut bytes = vec![b'a'; 3 * PAGE];
         bytes[2 * PAGE + 1] = 0;
-        let mut section = Section::compressed(Box::new(Cursor::new(bytes)), 3 * PAGE);
+        let mut section = inflating(bytes, 3 * PAGE);
         assert_eq!(section.string_at(PAGE - 1).unwrap().len(), PAGE + 2);
         assert_eq!(section.string_at(2 * PAGE + 2), None);
         section.skip(2 * PAGE - 2).unwrap();
@@ -254,7 +293,7 @@ mod tests {
 
     #[test]
     fn a_stream_that_ends_early_keeps_its_whole_pages() {
-        let section = Section::compressed(Box::new(Cursor::new(vec![0; PAGE + 9])), 4 * PAGE);
+        let section = inflating(vec![0; PAGE + 9], 4 * PAGE);
         assert_eq!(section.string_at(3 * PAGE), None);
         assert_eq!(section.string_at(PAGE), None);
         assert_eq!(section.string_at(5), Some(Vec::new()));

@@ -38,8 +38,8 @@ use crate::failure;
 const NEWS_PAUSE: Duration = Duration::from_millis(2);
 /// Children that outlive the first process by less than this are not worth a word.
 const WAIT_NOTICE_NS: u64 = 500_000_000;
-/// A smaller file is read at once anyway, and a larger one sooner when it ends in its index.
-const READ_AHEAD_BYTES: Range<u64> = 16 << 10..1 << 20;
+/// A smaller file is read at once anyway, and a larger one would take as much memory again as the collector has.
+const READ_AHEAD_BYTES: Range<u64> = 16 << 10..128 << 10;
 
 /// What becomes of stdin, stdout and the other descriptors that the program has inherited.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use heaplapse_analysis::findings::{Finding, Suppressions, by_cause};
 use heaplapse_analysis::{Folding, Memory, Recording, Scope, Usage, text, units};
 use heaplapse_format::WarningKind;
 
+use super::system;
 use crate::failure::say;
 
 const MAX_FINDINGS: usize = 3;
@@ -18,6 +19,8 @@ const MAX_WARNINGS: usize = 5;
 const SMALL: (u64, usize) = (64 << 10, 2_000);
 /// Others are waited for a hundredth of the run's time, within these bounds.
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(500));
+/// Findings take this long for each site at the least, so a search that can't end in time is not begun.
+const TIME_FOR_EACH_SITE: Duration = Duration::from_micros(1);
 
 fn size_of_file(path: &Path) -> Option<u64> {
     path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())
@@ -32,13 +35,16 @@ pub(super) fn read_ahead(path: &Path) -> Option<Recording> {
 /// Reads the file back, so that these numbers are the ones that every other command shows.
 pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
     let Some(size) = size_of_file(path) else { return };
+    if size > SMALL.0 {
+        system::give_back_free_memory();
+    }
     let refreshed = ahead.and_then(|mut recording| recording.refresh().ok().map(|_| recording));
     let Some(recording) = refreshed.or_else(|| Recording::open(path).ok()).map(Arc::new) else { return };
     let usage = recording.usage(&Scope::default(), Memory::Heap).unwrap_or_default();
     let totals = totals(&recording, &usage, folding);
     let file = text::command_line(&[path.display().to_string()]);
 
-    match findings(&recording, folding, size <= SMALL.0 && usage.sites.len() <= SMALL.1) {
+    match findings(&recording, folding, size, usage.sites.len()) {
         Some(findings) => {
             for finding in findings.iter().take(MAX_FINDINGS) {
                 say(&format!("{}: {}", finding.kind.name(), finding.message));
@@ -70,16 +76,20 @@ fn say_rest(count: usize, one: &str, many: &str) {
 }
 
 /// `None` if they would keep the user waiting. The search then ends with the process.
-fn findings(recording: &Arc<Recording>, folding: &Folding, is_small: bool) -> Option<Vec<Finding>> {
+fn findings(recording: &Arc<Recording>, folding: &Folding, size: u64, sites: usize) -> Option<Vec<Finding>> {
     let patience = Duration::from_nanos(recording.duration_ns() / 100).clamp(PATIENCE.0, PATIENCE.1);
     let (recording, folding) = (Arc::clone(recording), folding.clone());
     let find = move || {
         let found = recording.findings(&Scope::default(), &folding, &Suppressions::default());
         found.ok().map(|findings| by_cause(&findings))
     };
-    if is_small {
+    if size <= SMALL.0 && sites <= SMALL.1 {
         return find();
     }
+    if TIME_FOR_EACH_SITE.mul_f64(sites as f64) > patience {
+        return None;
+    }
+    system::give_back_free_memory();
     let (done, found) = mpsc::channel();
     thread::Builder::new().spawn(move || done.send(find()).is_ok()).ok()?;
     found.recv_timeout(patience).ok()?

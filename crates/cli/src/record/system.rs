@@ -201,12 +201,19 @@ pub(super) fn spawn(
 /// Gives large blocks mappings of their own. Left to itself, glibc moves blocks of up to 32 MiB into its
 /// heap, where each of the collector's tables leaves a resident hole as it doubles.
 pub(super) fn map_large_blocks() {
-    const LARGE: i32 = 4 << 20;
+    const LARGE: i32 = 512 << 10;
+    const KEPT_AT_THE_TOP: i32 = 8 << 20;
     // SAFETY: these only tune the allocator.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * LARGE);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_AT_THE_TOP);
     }
+}
+
+/// What one thread has freed is of no use to another, which has an arena of its own.
+pub(super) fn give_back_free_memory() {
+    // SAFETY: this only unmaps pages that hold no block.
+    unsafe { libc::malloc_trim(0) };
 }
 
 /// Closes a descriptor that was inherited, and that nothing in this process owns.

@@ -188,6 +188,10 @@ impl Catalog {
         self.stacks.id(stack, || records.add(Record::Stack(stack)))
     }
 
+    pub(crate) fn stack_count(&self) -> usize {
+        self.stacks.node_count()
+    }
+
     /// Stands for all the stacks beyond a limit.
     pub(crate) fn merged_stack(&mut self, records: &mut Records) -> StackId {
         let location = self.location(Location::Merged, records);

@@ -42,6 +42,10 @@ impl Default for Stacks {
 }
 
 impl Stacks {
+    pub(crate) fn node_count(&self) -> usize {
+        self.follows.len()
+    }
+
     /// `define` is called if the stack is new. An outermost frame is never refused.
     #[inline]
     pub(crate) fn id(&mut self, stack: Stack, define: impl FnOnce()) -> Result<StackId, Full> {
