@@ -1,6 +1,6 @@
 //! `heaplapse demo` shows a leak, threads and I/O.
 
-use crate::support::{Folder, HEAPLAPSE, RECORDING, number};
+use crate::support::{Folder, HEAPLAPSE, RECORDING, number, wait_until};
 
 #[test]
 fn without_a_terminal_it_prints_a_report_that_finds_the_leak() {
@@ -26,6 +26,17 @@ fn enter_reaches_the_source_and_only_the_recording_stays() {
     terminal.shows(&["▶", "open_cart", "shop.c:"]).send("\r").shows(&["▶", "malloc(CART_BYTES)"]);
     assert_eq!(terminal.send("j").shows(&["the leak"]).send("q").wait(), 0);
     assert_eq!(folder.sh("ls scratch"), "");
+}
+
+#[test]
+fn a_signal_leaves_no_folder() {
+    let folder = Folder::new();
+    folder.sh("mkdir scratch");
+    let mut terminal = folder.on_terminal(&["TMPDIR=scratch", HEAPLAPSE, "demo", "-o", RECORDING]);
+    terminal.shows(&["recording a small web shop"]);
+    assert!(folder.sh("ls scratch").contains("heaplapse-shop-"));
+    terminal.send("\x03").wait();
+    wait_until("the folder to go", || !folder.sh("ls scratch").contains("heaplapse-shop-"));
 }
 
 #[test]

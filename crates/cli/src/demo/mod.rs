@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Child, Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, MemfdFlags};
@@ -44,6 +44,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let folder = folder_in(&std::env::temp_dir())
         .or_else(|error| recording.parent().and_then(|parent| folder_in(parent).ok()).ok_or(error))
         .context("cannot make a folder for the demo")?;
+    let _sweeper = sweep_when_we_end(folder.path());
     let _memory = unpack(folder.path()).context("cannot unpack the demo")?;
 
     failure::say("recording a small web shop with a slow leak for 4 seconds");
@@ -60,6 +61,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
     drop(folder);
     Err(Command::new(&heaplapse).arg("report").arg(&recording).exec()).context("cannot open the recording")
+}
+
+/// A signal ends the demo without dropping anything. This child outlives it, and acts when its input closes.
+fn sweep_when_we_end(folder: &Path) -> io::Result<Child> {
+    let mut sweeper = Command::new("/bin/sh");
+    sweeper.args(["-c", r#"read _; rm -f "$0/shop" "$0/shop.c"; rmdir "$0""#]).arg(folder);
+    sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 
 /// Writes `shop` and its source. Where the folder is `noexec`, `shop` is a link to the file that is returned.

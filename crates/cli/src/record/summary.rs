@@ -41,10 +41,15 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
     let refreshed = ahead.and_then(|mut recording| recording.refresh().ok().map(|_| recording));
     let Some(recording) = refreshed.or_else(|| Recording::open(path).ok()).map(Arc::new) else { return };
     let usage = recording.usage(&Scope::default(), Memory::Heap).unwrap_or_default();
-    let totals = totals(&recording, &usage, folding);
+    let search = Search::start(&recording, folding, size, usage.sites.len());
+    let mut totals = totals(&recording, &usage, folding);
+    totals.extend(memory(&recording, &usage));
+    // Nearly every program uses some stripped library, which must not push another warning out.
+    let (nameless, others): (Vec<_>, Vec<_>) =
+        recording.brief_warnings(&usage).into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
     let file = text::command_line(&[path.display().to_string()]);
 
-    match findings(&recording, folding, size, usage.sites.len()) {
+    match search.and_then(Search::findings) {
         Some(findings) => {
             for finding in findings.iter().take(MAX_FINDINGS) {
                 say(&format!("{}: {}", finding.kind.name(), finding.message));
@@ -59,10 +64,7 @@ pub(super) fn print(path: &Path, ahead: Option<Recording>, folding: &Folding) {
             say(&format!("the findings take longer. See them with: heaplapse report {file}"));
         }
     }
-    totals.iter().chain(&memory(&recording, &usage)).for_each(|line| say(line));
-    // Nearly every program uses some stripped library, which must not push another warning out.
-    let (nameless, others): (Vec<_>, Vec<_>) =
-        recording.brief_warnings(&usage).into_iter().partition(|warning| warning.is(WarningKind::NoSymbols));
+    totals.iter().for_each(|line| say(line));
     others.iter().take(MAX_WARNINGS).for_each(|warning| say(&format!("warning: {}", warning.message)));
     say_rest(others.len().saturating_sub(MAX_WARNINGS), "warning is", "warnings are");
     nameless.iter().for_each(|warning| say(&format!("warning: {}", warning.message)));
@@ -75,24 +77,35 @@ fn say_rest(count: usize, one: &str, many: &str) {
     }
 }
 
-/// `None` if they would keep the user waiting. The search then ends with the process.
-fn findings(recording: &Arc<Recording>, folding: &Folding, size: u64, sites: usize) -> Option<Vec<Finding>> {
-    let patience = Duration::from_nanos(recording.duration_ns() / 100).clamp(PATIENCE.0, PATIENCE.1);
-    let (recording, folding) = (Arc::clone(recording), folding.clone());
-    let find = move || {
-        let found = recording.findings(&Scope::default(), &folding, &Suppressions::default());
-        found.ok().map(|findings| by_cause(&findings))
-    };
-    if size <= SMALL.0 && sites <= SMALL.1 {
-        return find();
+/// The search for findings, which runs beside the rest of the summary.
+struct Search {
+    found: mpsc::Receiver<Option<Vec<Finding>>>,
+    patience: Duration,
+}
+
+impl Search {
+    fn start(recording: &Arc<Recording>, folding: &Folding, size: u64, sites: usize) -> Option<Self> {
+        let patience = Duration::from_nanos(recording.duration_ns() / 100).clamp(PATIENCE.0, PATIENCE.1);
+        let (recording, folding, (done, found)) = (Arc::clone(recording), folding.clone(), mpsc::channel());
+        let find = move || {
+            let findings = recording.findings(&Scope::default(), &folding, &Suppressions::default());
+            let _too_late = done.send(findings.ok().map(|findings| by_cause(&findings)));
+        };
+        if size <= SMALL.0 && sites <= SMALL.1 {
+            find();
+        } else if TIME_FOR_EACH_SITE.mul_f64(sites as f64) <= patience {
+            system::give_back_free_memory();
+            thread::Builder::new().spawn(find).ok()?;
+        } else {
+            return None;
+        }
+        Some(Self { found, patience })
     }
-    if TIME_FOR_EACH_SITE.mul_f64(sites as f64) > patience {
-        return None;
+
+    /// `None` if they would keep the user waiting. The search then ends with the process.
+    fn findings(self) -> Option<Vec<Finding>> {
+        self.found.recv_timeout(self.patience).ok()?
     }
-    system::give_back_free_memory();
-    let (done, found) = mpsc::channel();
-    thread::Builder::new().spawn(move || done.send(find()).is_ok()).ok()?;
-    found.recv_timeout(patience).ok()?
 }
 
 /// Only where the heap's peak would give a wrong idea of it.
