@@ -175,10 +175,15 @@ fn keeping_errors<T>(
 ) -> Result<T, Error> {
     let (memory, pointer) = (&guest.process.memory, guest.thread.registers().thread_pointer());
     let [errno, loader_error] = offsets.map(|offset| Some(pointer.wrapping_add(offset?)));
+    // Of the C library's functions that copy, this one is exported as it is, and not by a resolver.
+    let copy = guest.process.libc.find("wmemcpy", memory).ok_or(Error::Foreign)?.start;
     let mut saved = Vec::new();
     for (place, bytes) in [(errno, size_of::<i32>()), (loader_error, size_of::<u64>())] {
         if let Some(place) = place {
-            saved.push((place, memory.bytes(place, bytes)?));
+            let value = memory.bytes(place, bytes)?;
+            let (source, units) = (guest.thread.place(&value)?, bytes / size_of::<libc::wchar_t>());
+            guest.thread.call_if_abandoned(copy, &[place, source, units as u64])?;
+            saved.push((place, value));
         }
     }
     // `dlopen` would free it.

@@ -20,6 +20,10 @@ const FAULTS: [i32; 6] =
     [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
 const HARMLESS: Call = Call { number: libc::SYS_getpid, arguments: [0; 6] };
 
+fn all_signals_but_faults() -> u64 {
+    FAULTS.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1)))
+}
+
 /// What becomes of a system call that a function is about to make.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -45,8 +49,11 @@ pub struct Borrowed<'a> {
     held: Held<'a>,
     extended: ExtendedState,
     mask: u64,
+    /// Where the thread goes without a tracer.
     frame: SignalFrame,
     parked: Registers,
+    /// How it was parked at first, on its own stack.
+    parked_at_home: Registers,
     /// The start of the stack's mapping, once it is there.
     stack: Option<u64>,
     /// The part of the stack above this is in use.
@@ -82,11 +89,9 @@ impl<'a> Borrowed<'a> {
         let parked = registers.returned_to(signal_return, place);
         parked.apply(tid)?;
 
-        let mut thread = Self { held, extended, mask, frame, parked, stack: None, top: 0 };
-        system::set_signal_mask(
-            tid,
-            FAULTS.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1))),
-        )?;
+        let mut thread =
+            Self { held, extended, mask, frame, parked, parked_at_home: parked, stack: None, top: 0 };
+        system::set_signal_mask(tid, all_signals_but_faults())?;
         let stack = thread.system_call(Self::map_stack())?.map_err(Error::Io)?;
         thread.stack = Some(stack);
         thread.top = stack + STACK_BYTES;
@@ -117,6 +122,17 @@ impl<'a> Borrowed<'a> {
         let address = self.reserve(bytes.len())?;
         self.held.tracer.memory.write(address, bytes)?;
         Ok(address)
+    }
+
+    /// Should the tracer die, the thread calls `function` before it restores itself. The last one comes first.
+    pub fn call_if_abandoned(&mut self, function: u64, arguments: &[u64]) -> Result<(), Error> {
+        let (memory, signal_return) = (self.held.tracer.memory, self.parked.pc());
+        let after = self.frame.write_below(self.top, signal_return, memory)?;
+        let calling = self.parked.calling(function, arguments, after);
+        self.frame = SignalFrame::new(&calling, &self.extended, all_signals_but_faults());
+        self.top = self.frame.write_below(after, 0, memory)?;
+        self.parked = self.parked.returned_to(signal_return, self.top);
+        Ok(self.parked.apply(self.tid())?)
     }
 
     /// The inner error is that of the call.
@@ -196,6 +212,7 @@ impl<'a> Borrowed<'a> {
             return Ok(());
         }
         if let Some(stack) = self.stack {
+            self.parked = self.parked_at_home;
             let _ = self.system_call(Call::new(libc::SYS_munmap, &[stack, STACK_BYTES]))?;
         }
         // The kernel restarts a call only on its way out of this kind of stop.
