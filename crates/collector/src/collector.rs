@@ -32,7 +32,7 @@ use crate::warnings;
 
 /// Leaves time for naming within the 2 s after which a change is in the file.
 const FLUSH_EVERY_NS: u64 = 1_500_000_000;
-/// So many new stacks are written at once. Their rows take much memory, and would hardly compress better later.
+/// So many new nodes of the stack tree are written at once. Their rows take much memory, and would hardly compress better later.
 const FLUSH_STACKS: usize = 1 << 16;
 /// Calls that are under way at an interval's end get this long to finish, so that its rows show one
 /// moment. What takes longer counts in a later interval.

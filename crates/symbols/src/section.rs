@@ -1,4 +1,4 @@
-//! A section's bytes, read or inflated a page at a time when they are first looked at.
+//! A section's bytes, read or inflated in pieces when they are first looked at.
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};

@@ -38,8 +38,8 @@ const ALLOCATORS: &str = "\
     uv__malloc uv__calloc uv__realloc* os::malloc os::realloc AllocateHeap ReallocateHeap \
     llvm::safe_malloc llvm::safe_calloc llvm::safe_realloc llvm::allocate_buffer moz_xmalloc moz_xcalloc moz_xrealloc";
 
-/// In the names of a `#[global_allocator]`'s functions.
-const RUST_ALLOCATOR: &str = " as core::alloc::global::GlobalAlloc>::";
+/// In the names of a `#[global_allocator]`'s functions, as `<T as Trait>` or as `<impl Trait for T>`.
+const RUST_ALLOCATOR: &str = " core::alloc::global::GlobalAlloc";
 
 const LIBRARY_MODULES: &[&str] = &[
     "libc.so",

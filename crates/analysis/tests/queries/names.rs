@@ -28,6 +28,7 @@ fn allocators_containers_and_runtimes_fold_away() {
             "app::Row::clone",
         ),
         ("<app::Counting as core::alloc::global::GlobalAlloc>::alloc < __rust_alloc < app::run", "app::run"),
+        ("app::mem::<impl core::alloc::global::GlobalAlloc for app::Counting>::alloc < app::run", "app::run"),
         ("xmalloc.part.0 < xstrdup < parse", "parse"),
         ("/lib/libc.so.6!?1 < /lib/libc.so.6!fopen < leak_malloc < main", "leak_malloc"),
         ("malloc < /lib/libc.so.6!setlocale < /lib/libc.so.6!__libc_start_main < _start", "setlocale"),

@@ -66,7 +66,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 /// A signal ends the demo without dropping anything. This child outlives it, and acts when its input closes.
 fn sweep_when_we_end(folder: &Path) -> io::Result<Child> {
     let mut sweeper = Command::new("/bin/sh");
-    sweeper.args(["-c", r#"read _; rm -f "$0/shop" "$0/shop.c"; rmdir "$0""#]).arg(folder);
+    sweeper.args(["-c", r#"read _; rm -f shop shop.c; rmdir "$0""#]).arg(folder).current_dir(folder);
     sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 

@@ -17,7 +17,7 @@ const MAX_WARNINGS: usize = 5;
 
 /// The findings of a recording with no more bytes and sites than these take a few milliseconds.
 const SMALL: (u64, usize) = (64 << 10, 2_000);
-/// Others are waited for a hundredth of the run's time, within these bounds.
+/// Once the rest is ready, others are waited for a hundredth of the run's time, within these bounds.
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(500));
 /// Findings take this long for each site at the least, so a search that can't end in time is not begun.
 const TIME_FOR_EACH_SITE: Duration = Duration::from_micros(1);

@@ -28,7 +28,9 @@ fn is_plausible(slot: &slot::Heap) -> bool {
                 ..=(count + 1).saturating_mul(*sizes.end()))
                 .contains(&bytes)
     };
-    fits(slot.allocations, slot.allocated_bytes) && fits(slot.frees, slot.freed_bytes)
+    fits(slot.allocations, slot.allocated_bytes)
+        && fits(slot.frees, slot.freed_bytes)
+        && slot.temporary <= slot.frees
 }
 
 fn is_empty(slot: &slot::Heap) -> bool {
