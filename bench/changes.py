@@ -10,7 +10,7 @@ from pathlib import Path
 import speed
 from measure import Failure, finish, median, pairs, start
 from output import Output
-from programs import Command, Programs
+from programs import Command, Programs, Workload
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -63,13 +63,14 @@ def with_base(programs: Programs, base: str) -> Programs:
     return earlier
 
 
-def beside(programs: Programs, args: Namespace, out: Output) -> None:
-    """slowdown and file size beside those of an earlier commit"""
+def compare(
+    programs: Programs, args: Namespace, out: Output, workloads: dict[str, Workload]
+) -> dict[str, tuple[float, float]]:
+    """Prints the table, and returns the time that each workload has added, then and now."""
     builds = (with_base(programs, args.base), programs)
     out.table("Workload", args.base, "Now", "Its file, kB", "Now, kB")
-    added = [0.0, 0.0]
-    for name in args.names or programs.workloads():
-        workload = programs.workloads()[name]
+    added = {}
+    for name, workload in workloads.items():
         # An earlier build may lack a workload's flag, and then does what that flag asks for.
         known = subprocess.check_output([builds[0].heaplapse, "record", "--help"], text=True)
         old_flags = workload.flags if all(flag in known for flag in workload.flags[:1]) else ()
@@ -79,8 +80,7 @@ def beside(programs: Programs, args: Namespace, out: Output) -> None:
             [pairs(wrapper, workload.command, 2) for wrapper in wrappers] for _ in range((args.runs + 1) // 2)
         ]
         old, new = (median([cost for turn in turns for cost in turn[side]]) for side in (0, 1))
-        if workload.smaller:
-            added = [added[0] + old.wall - 1, added[1] + new.wall - 1]
+        added[name] = (old.wall - 1, new.wall - 1)
         out.target(new.wall <= old.wall + speed.NOISE, f"{name} went from {old.wall:.2f}x to {new.wall:.2f}x")
         out.target(
             new.size <= 1.5 * old.size, f"the file of {name} is {new.size / old.size:.2f} times as large"
@@ -88,7 +88,24 @@ def beside(programs: Programs, args: Namespace, out: Output) -> None:
         out.row(
             name, f"{old.wall:.2f}x", f"{new.wall:.2f}x", f"{old.size / 1e3:.1f}", f"{new.size / 1e3:.1f}"
         )
-    print(f"\nAdded time, summed over the heap workloads: {added[0]:.2f} then, {added[1]:.2f} now")
+    return added
+
+
+def print_sums(what: str, added: list[tuple[float, float]]) -> None:
+    then, now = (sum(pair[side] for pair in added) for side in (0, 1))
+    print(f"\nAdded time, summed over {what}: {then:.2f} then, {now:.2f} now")
+
+
+def beside(programs: Programs, args: Namespace, out: Output) -> None:
+    """slowdown and file size beside those of an earlier commit"""
+    workloads = programs.workloads()
+    added = compare(programs, args, out, {name: workloads[name] for name in args.names or workloads})
+    print_sums("the heap workloads", [pair for name, pair in added.items() if workloads[name].smaller])
+
+
+def aside(programs: Programs, args: Namespace, out: Output) -> None:
+    """the same on programs that nothing was tuned on"""
+    print_sums("these", list(compare(programs, args, out, programs.kept_aside()).values()))
 
 
 def instructions_for_each_block(programs: Programs, command: Command, *flags: str) -> float:
@@ -105,7 +122,11 @@ def instructions_for_each_block(programs: Programs, command: Command, *flags: st
         annotate = ["callgrind_annotate", "--threshold=100", "--auto=no", "profile"]
         functions = subprocess.check_output(annotate, cwd=folder, text=True).splitlines()
         report = [programs.heaplapse, "report", "--json", "--top", "0", "out.lapse"]
-        allocations = int(json.loads(subprocess.check_output(report, cwd=folder))["totals"]["allocations"])
+        recorded = json.loads(subprocess.check_output(report, cwd=folder))
+    # valgrind lacks the form of `mremap` by which the shared memory grows, as it must for many stacks.
+    if any(warning["kind"] == "limit" for warning in recorded["warnings"]):
+        raise Failure(f"under callgrind, the recorder stopped counting in {command[0]}")
+    allocations = int(recorded["totals"]["allocations"])
     return (
         sum(int(line.split()[0].replace(",", "")) for line in functions if "/libheaplapse" in line)
         / allocations
@@ -117,7 +138,7 @@ def instructions(programs: Programs, args: Namespace, out: Output) -> None:
     builds = {args.base: with_base(programs, args.base)} if args.base else {}
     builds["Instructions"] = programs
     out.table("Workload", *builds)
-    for name in args.names or ("churn-1", "containers", "deep", "handoff"):
+    for name in args.names or ("churn-1", "containers", "handoff"):
         workload = programs.workloads(CALLGRIND_SHARE)[name]
         counts = [
             instructions_for_each_block(build, workload.command, *workload.flags) for build in builds.values()
@@ -125,4 +146,4 @@ def instructions(programs: Programs, args: Namespace, out: Output) -> None:
         if name == "churn-1":
             out.target(counts[-1] <= CHURN_INSTRUCTIONS, f"{counts[-1]:.0f} instructions on {name}")
         out.target(counts[-1] <= 1.02 * counts[0], f"{name} went from {counts[0]:.0f} to {counts[-1]:.0f}")
-        out.row(name, *(f"{count:.0f}" for count in counts))
+        out.row(name, *(f"{count:.1f}" for count in counts))

@@ -15,6 +15,7 @@ from programs import Programs
 # Names are in the file within 2 s, so the collector has caught up by then.
 SETTLE_S = 3
 DAY_S = 86_400
+COLLECTOR_BYTES = 64 * MIB
 
 
 def memory(programs: Programs, args: Namespace, out: Output) -> None:
@@ -27,7 +28,7 @@ def memory(programs: Programs, args: Namespace, out: Output) -> None:
         recorded, collector = measure_memory(programs, wrapper, command, args.runs)
         growth = f"{recorded / plain - 1:+.0%}"
         out.target(name != "containers" or recorded <= 1.15 * plain + 8 * MIB, f"{name} grows {growth}")
-        out.target(collector < 100 * MIB, f"collector on {name} {collector / MIB:.0f} MiB")
+        out.target(collector <= COLLECTOR_BYTES, f"collector on {name} {collector / MIB:.0f} MiB")
         out.row(name, f"{plain / MIB:.1f}", f"{recorded / MIB:.1f}", growth, f"{collector / MIB:.1f}")
 
     def added(threads: int) -> float:

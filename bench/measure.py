@@ -38,9 +38,14 @@ class Memory(NamedTuple):
     collector: float
 
 
-def start(command: Command, folder: str, stdout: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+def start(
+    command: Command, folder: str, stdout: int = subprocess.DEVNULL, apart: bool = False
+) -> subprocess.Popen[bytes]:
+    """One that is `apart` has a process group of its own."""
     quiet = subprocess.DEVNULL
-    return subprocess.Popen(command, cwd=folder, env=ENV, stdin=quiet, stdout=stdout, stderr=quiet)
+    return subprocess.Popen(
+        command, cwd=folder, env=ENV, stdin=quiet, stdout=stdout, stderr=quiet, start_new_session=apart
+    )
 
 
 def finish(process: subprocess.Popen[bytes], command: Command) -> None:
@@ -88,17 +93,23 @@ def high_water_mark(pid: int) -> int:
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM:"))
 
 
+def high_water_mark_until_exit(process: subprocess.Popen[bytes]) -> int:
+    """The figure from `wait4` would include its children's, so this one is polled."""
+    highest = 0
+    while process.poll() is None:
+        highest = max(highest, high_water_mark(process.pid))
+        time.sleep(0.001)
+    return highest
+
+
 def memory(programs: Programs, wrapper: Command, command: Command, runs: int) -> Memory:
     """Median highest resident bytes. Memory that program and wrapper share counts in both."""
     samples = []
     for _ in range(runs):
         with tempfile.TemporaryDirectory() as folder:
             whole = [*wrapper, programs.built("max_rss"), "rss", *command]
-            process, collector = start(whole, folder), 0
-            # The figure from `wait4` would include the program's, so the wrapper's is polled.
-            while process.poll() is None:
-                collector = max(collector, high_water_mark(process.pid))
-                time.sleep(0.001)
+            process = start(whole, folder)
+            collector = high_water_mark_until_exit(process)
             finish(process, whole)
             samples.append(Memory(int(Path(folder, "rss").read_text()) * 1024, collector))
     return Memory(*(statistics.median(column) for column in zip(*samples, strict=True)))

@@ -1,5 +1,6 @@
 """The programs that are measured, their targets, and the profilers that wrap them."""
 
+import math
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -86,3 +87,15 @@ class Programs:
             "small-io": Workload(["dd", "if=/dev/zero", "of=/dev/null", "bs=64", blocks], 1.20, 0),
             "spawn": Workload(["sh", "-c", spawn], 2.00, 0),
         }
+
+    def kept_aside(self) -> dict[str, Workload]:
+        """Programs to check a gain on. Never profile or tune on these."""
+        records = f"[range({self.count(200_000)}) | {{id: ., name: tostring}}]"
+        grouped = f"{records} | group_by(.id % 100) | map(map(.name + .name) | tojson | fromjson) | length"
+        fields = 'split(i " " i % 977 " x" i, words); seen[words[2] i % 50] = toupper(words[3])'
+        commands = {
+            "jq": ["jq", "-n", grouped],
+            "lua": ["lua5.4", f"{SOURCES}/trees.lua", str(self.count(400))],
+            "gawk": ["gawk", f"BEGIN {{ for (i = 0; i < {self.count(1_000_000)}; i++) {{ {fields} }} }}"],
+        }
+        return {name: Workload(command, math.inf, 0) for name, command in commands.items()}

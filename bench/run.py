@@ -7,12 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import allocators
 import changes
 import footprint
 import interpreter
 import linked
 import pools
 import scans
+import server
 import speed
 from measure import Failure
 from output import Output, machine
@@ -27,7 +29,11 @@ BENCHMARKS = {
     speed.reading: 3,
     changes.flags: 7,
     changes.beside: 8,
+    changes.aside: 8,
     changes.instructions: 1,
+    allocators.allocators: 1,
+    allocators.sampling: 5,
+    server.server: 5,
     interpreter.python: 5,
     linked.linked: 9,
     pools.annotated: 9,
@@ -36,6 +42,18 @@ BENCHMARKS = {
     footprint.idle: 1,
     footprint.scaling: 3,
 }
+
+TAKE_WORKLOADS = (
+    speed.targets,
+    speed.modes,
+    speed.peers,
+    speed.reading,
+    changes.flags,
+    changes.beside,
+    changes.instructions,
+    allocators.sampling,
+    footprint.memory,
+)
 
 
 def arguments() -> argparse.Namespace:
@@ -49,18 +67,15 @@ def arguments() -> argparse.Namespace:
         command.add_argument("heaplapse", type=Path, help="a release build")
         command.add_argument("--runs", type=int, default=runs, help=f"runs of each command (default: {runs})")
         command.add_argument("--scale", type=float, default=1, help="multiplies the work; targets are for 1")
-        if benchmark in (speed.targets, speed.modes, speed.peers, speed.reading, footprint.memory) or (
-            benchmark.__module__ == "changes"
-        ):
+        if benchmark in TAKE_WORKLOADS:
             command.add_argument("names", nargs="*", metavar="workload", help="only these workloads")
-        if benchmark in (speed.targets, speed.peers, speed.threads, interpreter.python):
+        if benchmark in (speed.targets, speed.peers, speed.threads, interpreter.python, server.server):
             command.add_argument(
                 "--peer-runs", type=int, default=1, help="runs of other profilers; 0 for none"
             )
-        if benchmark in (changes.beside, changes.instructions):
-            command.add_argument(
-                "--base", required=benchmark is changes.beside, help="an earlier commit, or a build of one"
-            )
+        if benchmark in (changes.beside, changes.aside, changes.instructions):
+            is_needed = benchmark is not changes.instructions
+            command.add_argument("--base", required=is_needed, help="an earlier commit, or a build of one")
         if benchmark is linked.linked:
             command.add_argument("--base", help="a commit, or a build of one, that does not search")
             command.add_argument("--interpreter", default="python3", help="with pandas, pyarrow and polars")

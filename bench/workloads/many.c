@@ -1,5 +1,5 @@
 /* COUNT of one thing, for memory and scaling. With SECONDS, it then prints "idle" and sleeps.
-   Usage: many threads|short-threads|blocks|stacks|processes COUNT [SECONDS] */
+   Usage: many threads|short-threads|blocks|mixed-blocks|stacks|processes COUNT [SECONDS] */
 #include "common.h"
 
 #include <string.h>
@@ -20,6 +20,16 @@ static void require(int holds, const char *what) {
 static NOINLINE void keep_block(void) {
     void **block = malloc(48);
     require(block != NULL, "allocate");
+    *block = kept;
+    kept = block;
+}
+
+/* From 8 to 300 bytes, and written in full. */
+static NOINLINE void keep_mixed_block(void) {
+    size_t size = 8 + random() % 293;
+    void **block = malloc(size);
+    require(block != NULL, "allocate");
+    memset(block, 1, size);
     *block = kept;
     kept = block;
 }
@@ -75,6 +85,7 @@ int main(int argc, char **argv) {
     if (!strcmp(kind, "threads")) threads(count);
     else if (!strcmp(kind, "short-threads")) while (count--) short_thread();
     else if (!strcmp(kind, "blocks")) while (count--) keep_block();
+    else if (!strcmp(kind, "mixed-blocks")) while (count--) keep_mixed_block();
     else if (!strcmp(kind, "stacks")) while (count--) descend(STACK_BITS, count);
     else if (!strcmp(kind, "processes")) while (count--) process();
     else require(0, "make that kind");
