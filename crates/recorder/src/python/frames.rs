@@ -42,7 +42,7 @@ impl Frames {
         self.chain.recall(thread.innermost(&python.layout)?, &python.layout, find)
     }
 
-    /// That of the frames that were just read, unless the innermost is hidden.
+    /// That of the frames that were just read, unless the innermost is hidden or has not started.
     #[inline(always)]
     pub(crate) fn spot(&self) -> Option<Spot> {
         self.chain.spot()
