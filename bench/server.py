@@ -47,7 +47,16 @@ class Server(NamedTuple):
 
     def serve(self, load: Load, programs: Programs) -> Served:
         counts = ["-P", load.pipeline, "-n", programs.count(load.requests), "-r", programs.count(KEYS)]
-        client = ["redis-benchmark", "-s", SOCKET, "-t", "set", "--csv", "-c", *map(str, [CONNECTIONS, *counts])]
+        client = [
+            "redis-benchmark",
+            "-s",
+            SOCKET,
+            "-t",
+            "set",
+            "--csv",
+            "-c",
+            *map(str, [CONNECTIONS, *counts]),
+        ]
         [row] = csv.DictReader(subprocess.check_output(client, cwd=self.folder, text=True).splitlines())
         return Served(float(row["rps"]), float(row["p99_latency_ms"]))
 
