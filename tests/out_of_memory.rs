@@ -93,13 +93,9 @@ fn a_kill_at_an_ancestors_limit_is_explained() {
     assert_eq!(report["limit"], json!({"bytes": LIMIT, "peak_bytes": LIMIT, "oom_kills": 1}));
     assert_eq!(verdicts(&report), json!([true]));
     let message = first_finding(&report);
-    for part in [
-        "The kernel killed hog (pid",
-        "(heap ",
-        "grow (hog.c:7) held",
-        "had grown by",
-        "table (hog.c:6) held 20.0 MiB.",
-    ] {
+    for part in
+        ["The kernel killed hog (pid", "(heap ", "grow (hog.c:7) held", "table (hog.c:6) held 20.0 MiB."]
+    {
         assert!(message.contains(part), "no {part:?} in {message}");
     }
     assert!(report.finds("out-of-memory", "grow"));

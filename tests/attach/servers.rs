@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::*;
 use crate::python::python;
 use crate::record::real_programs::{free_port, nginx_config};
@@ -146,7 +148,13 @@ fn attach_to_python(version: &str, times: u32) {
         |report| {
             // Only the interpreter's own allocator sees the 160 bytes of each list.
             assert!(report.site("remember", "leaked_bytes") >= 160, "{version}");
-            assert!(report.frames("remember").iter().all(|frame| frame["line"] == 11), "{version}");
+            // A free-threaded interpreter copies the bytecode for a new thread, at the function's first line.
+            let is_right = |frame: &&Value| frame["line"] == 11 || version == "3.14t" && frame["line"] == 10;
+            let frames = report.frames("remember");
+            assert!(
+                frames.iter().all(is_right) && frames.iter().any(|frame| frame["line"] == 11),
+                "{frames:?}"
+            );
         },
     );
     let off = record_during(&folder, pid_of(&server), &["--python", "off"], || drop(load.ask()));

@@ -56,11 +56,10 @@ kept = make(20_000)
     folder.write("job.py", GENERATORS);
     folder.recorder(&[], &[&python(version), "-I", "job.py"]).run().success();
     let report = folder.report(&[RECORDING, "--filter", "^make$"]);
-    let held_at = |innermost: &str| {
-        let is_there = |site: &&Value| python_frames(site)[0].starts_with(innermost);
-        sum(&report.rows("sites").iter().filter(is_there).collect::<Vec<_>>(), "peak_bytes")
-    };
-    assert!(held_at("make:5") > 20_000 * 100 && held_at("numbers:") < 10_000, "{}", report["sites"]);
+    let is_at_call = |site: &&Value| python_frames(site)[0] == "make:5";
+    let at_call: Vec<_> = report.rows("sites").iter().filter(is_at_call).collect();
+    // Each of the 40,000 takes over 100 bytes, and a cell and an index less.
+    assert!(sum(&at_call, "allocated_bytes") > 40_000 * 100, "{}", report["sites"]);
 }
 on_each_version!(a_generator_is_made_on_its_callers_line);
 

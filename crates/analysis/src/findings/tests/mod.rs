@@ -3,7 +3,8 @@ mod generate;
 mod shapes;
 mod truth;
 
-use heaplapse_format::{Exit, IoKind, Mode, ThreadId};
+use heaplapse_format::extras::OomKill;
+use heaplapse_format::{Exit, IoKind, Mode, Record, ThreadId, Writer};
 
 use super::*;
 use crate::testing::Builder;
@@ -55,6 +56,26 @@ fn a_cache_that_is_freed_on_shutdown_is_growth() {
                     checker would miss it.";
     assert_eq!(sentences(cache(Mode::Stacks)), [format!("growth: insert (app.c:7) {evidence}")]);
     assert_eq!(sentences(cache(Mode::Counts)), [format!("growth: The heap {evidence}")]);
+}
+
+#[test]
+fn a_kill_names_what_held_most_and_what_grew_at_the_end() {
+    let mut run = Builder::new("app");
+    let [table, grow] = ["table", "grow"].map(|name| own(&mut run, name));
+    run.alloc(MAIN, table, 1, 60 * MIB);
+    repeat(&mut run, 39, |run, _| _ = run.alloc(MAIN, grow, 1, MIB));
+    run.alloc(MAIN, grow, 1, MIB).exit(MAIN, Exit::Signal(9));
+    let ((header, records), mut bytes) = (run.records(), Vec::new());
+    let mut writer = Writer::new(&mut bytes, &header).unwrap();
+    for record in records {
+        if matches!(record, Record::End(_)) {
+            writer.add_extra(OomKill::new(ProcessId(0), Some(100 * MIB))).unwrap();
+        }
+        writer.add(record).unwrap();
+    }
+    let message = &findings(&Recording::from_bytes(bytes).unwrap())[0].message;
+    let holders = "table (app.c:7) held 60.0 MiB. grow (app.c:7) held 40.0 MiB, and had grown by 11.0 MiB in the last 1.05s.";
+    assert!(message.starts_with("The kernel killed app") && message.ends_with(holders), "{message}");
 }
 
 #[test]
