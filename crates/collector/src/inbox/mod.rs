@@ -58,6 +58,7 @@ pub struct Inbox {
     /// In the abstract namespace.
     name: String,
     path: Option<String>,
+    /// The first is the one that a recorder tries first.
     listeners: Vec<OwnedFd>,
     /// Oldest first.
     connections: Vec<Connection>,
@@ -98,7 +99,7 @@ impl Inbox {
         let name = format!("heaplapse-{:016x}", random()? as u64);
         let mut listeners = vec![listen(SocketAddrUnix::new_abstract_name(name.as_bytes()))?];
         let path = folder.map(|folder| format!("{folder}/{name}")).filter(|path| {
-            listen(SocketAddrUnix::new(path.as_str())).map(|socket| listeners.push(socket)).is_ok()
+            listen(SocketAddrUnix::new(path.as_str())).map(|socket| listeners.insert(0, socket)).is_ok()
                 && fs::set_permissions(path, Permissions::from_mode(0o666)).is_ok()
         });
         let ready = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -215,16 +216,27 @@ impl Inbox {
         // Older connections come first, which keeps the messages of one process in order.
         self.read_connections(|_| true);
         for listener in 0..self.listeners.len() {
-            for _ in 0..MAX_ACCEPTS_AT_ONCE {
-                if !self.make_room() {
-                    return;
+            let mut left = MAX_ACCEPTS_AT_ONCE;
+            while let Some(socket) = self.accept(listener, &mut left) {
+                // A child that has lost the way there, as by `chroot`, must not be heard before its parent.
+                while listener > 0
+                    && let Some(earlier) = self.accept(0, &mut left)
+                {
+                    self.admit(earlier);
                 }
-                let Ok(socket) = rustix::net::accept_with(&self.listeners[listener], FLAGS) else { break };
-                self.is_short = descriptors::is_in_reserve(&socket);
-                self.accepted += 1;
                 self.admit(socket);
             }
         }
+    }
+
+    /// `left` is how many more may be accepted.
+    fn accept(&mut self, listener: usize, left: &mut usize) -> Option<OwnedFd> {
+        *left = left.checked_sub(1)?;
+        self.make_room().then_some(())?;
+        let socket = rustix::net::accept_with(&self.listeners[listener], FLAGS).ok()?;
+        self.is_short = descriptors::is_in_reserve(&socket);
+        self.accepted += 1;
+        Some(socket)
     }
 
     /// Returns whether one more connection can be taken, with the descriptors that it brings.
