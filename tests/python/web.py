@@ -35,7 +35,10 @@ if __name__ == "__main__":
     get("/healthy/0")
     # Requests go on for several times as long as the server took to start, however busy the machine is.
     end = time.time() + max(3, 3 * (time.time() - float(sys.argv[1])))
-    while time.time() < end:
+    # The clock sets their pace, since a leak that slows down with the machine looks like a warm-up.
+    due = time.time()
+    while due < end:
         get("/healthy/1")
         get("/leaky/1")
-        time.sleep(0.002)
+        due += 0.04
+        time.sleep(max(0, due - time.time()))
