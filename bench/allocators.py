@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import MIB, Failure, median, memory, pairs
+from measure import MIB, Failure, Memory, median, memory, pairs
 from output import Output
 from programs import Command, Programs
 
@@ -33,16 +33,21 @@ ALLOCATORS = {
 SAMPLING = ["env", "MALLOC_CONF=prof:true,prof_final:true"]
 
 
+def add_growth(out: Output, name: str, plain: float, recorded: Memory, what: str) -> None:
+    """The row of one allocator. `what` names it in a miss."""
+    growth = recorded.program / plain - 1
+    out.target(growth <= ALLOCATORS[name].growth, f"{what} grows {growth:.1%}")
+    sizes = [f"{size / MIB:.0f}" for size in (plain, recorded.program)]
+    out.row(name, *sizes, f"{growth:+.1%}", f"{recorded.collector / MIB:.0f}")
+
+
 def allocators(programs: Programs, args: Namespace, out: Output) -> None:
     """the memory that recording adds to millions of blocks of 8 to 300 bytes, under each allocator"""
     out.table("Allocator", "Plain, MiB", "Recorded, MiB", "Growth", "Collector, MiB")
     for name, allocator in ALLOCATORS.items():
         command = [*allocator.preloaded(), *programs.many("mixed-blocks", programs.count(5_000_000))]
         plain, recorded = (memory(programs, it, command, args.runs) for it in ([], programs.record()))
-        growth = recorded.program / plain.program - 1
-        out.target(growth <= allocator.growth, f"{name} grows {growth:.1%}")
-        sizes = [f"{size / MIB:.0f}" for size in (plain.program, recorded.program)]
-        out.row(name, *sizes, f"{growth:+.1%}", f"{recorded.collector / MIB:.0f}")
+        add_growth(out, name, plain.program, recorded, name)
 
 
 def sampling(programs: Programs, args: Namespace, out: Output) -> None:

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from allocators import ALLOCATORS, SAMPLING
-from measure import MIB, Failure, finish, high_water_mark, high_water_mark_until_exit, start
+from allocators import ALLOCATORS, SAMPLING, add_growth
+from measure import Failure, Memory, finish, high_water_mark, high_water_mark_until_exit, start
 from output import Output
 from programs import PEERS, Command, Programs
 
@@ -139,12 +139,9 @@ def memory_by_allocator(programs: Programs, out: Output) -> None:
             server.shut_down()
         with running([*programs.record(), *allocator.preloaded()]) as server:
             server.serve(FILLING, programs)
-            recorded, collector = server.resident(), server.shut_down()
+            recorded = Memory(server.resident(), server.shut_down())
             server.require_profile(programs, programs.count(FILLING.requests))
-        growth = recorded / plain - 1
-        out.target(growth <= allocator.growth, f"redis-server grows {growth:.1%} under {name}")
-        sizes = [f"{size / MIB:.0f}" for size in (plain, recorded)]
-        out.row(name, *sizes, f"{growth:+.1%}", f"{collector / MIB:.0f}")
+        add_growth(out, name, plain, recorded, f"redis-server under {name}")
 
 
 def server(programs: Programs, args: Namespace, out: Output) -> None:
